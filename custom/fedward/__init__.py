@@ -1,0 +1,1 @@
+"""Train medical models across hospitals, without patient data leaving any of them."""

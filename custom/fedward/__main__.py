@@ -1,0 +1,3 @@
+from fedward.cli.main import main
+
+main()

@@ -1,0 +1,34 @@
+"""The `fedward` command."""
+
+import logging
+import signal
+import sys
+
+from fedward.cli import data, job, model, run
+from fedward.cli.options import group
+from fedward.core.errors import RunFailed, UserError
+from fedward.core.progress import log
+
+app = group("Train medical models across hospitals, without patient data leaving any of them.")
+for command in (run.demo, run.simulate, model.evaluate):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+app.add_typer(job.app, name="job")
+
+
+def main() -> None:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what we started is stopped too
+    try:
+        app(prog_name="fedward")
+    except (UserError, PermissionError, NotADirectoryError) as error:
+        _exit(2, f"Error: {error}")
+    except RunFailed as error:
+        _exit(1, f"The run failed. {error}")
+
+
+def _exit(status: int, message: str) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(status)

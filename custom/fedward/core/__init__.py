@@ -1,0 +1,1 @@
+"""What every layer shares: errors, files, tables, the job and the messages."""

@@ -1,0 +1,35 @@
+"""The two ways in which fedward fails on purpose."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. Its message names the cause and the cure, and may name a site's files."""
+
+
+class RunFailed(Exception):
+    """A federation started but could not finish."""
+
+
+def suggestion(given: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or else all of them."""
+    names = sorted(known)
+    close = difflib.get_close_matches(given.lower(), names, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
+
+
+def some_of(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
+    shown = separator.join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"This needs the package '{error.name}'. In fedward's folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,59 @@
+"""Reading and writing files so that nothing is lost or half written."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedward.core.errors import UserError
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a draft to write, which then takes the place of `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield draft
+        if durable:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    with explaining_text_errors(path):
+        if path.stat().st_size > most_bytes:
+            raise UserError(f"{path} is over the limit of {most_bytes:,} bytes for this kind of file.")
+        return path.read_text(encoding="utf-8-sig")
+
+
+@contextmanager
+def explaining_text_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from error
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse to write over anything that a user already has."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} already exists and is not an empty folder. Name another one, or remove it.")
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """A folder's entries in name order, without those that operating systems and archivers leave behind."""
+    litter = {"thumbs.db", "desktop.ini", "__macosx"}
+    entries = [entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in litter]
+    return sorted(entries, key=lambda entry: entry.name)

@@ -1,0 +1,94 @@
+"""What to learn. A job holds no path: each site says where its own data is."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from fedward.core.settings import Settings, key_name, parse
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+StrategyName = Literal["fedavg", "fedprox", "fedadam", "fedadagrad", "fedyogi"]
+STRATEGY_NAMES: tuple[str, ...] = get_args(StrategyName)
+
+
+class Job(Settings):
+    """The keys that every task has. A task subclasses this to add its own, and to change defaults."""
+
+    task: Annotated[str, AnyCase] = Field(description="What to learn.")
+    strategy: Annotated[StrategyName, AnyCase] = Field("fedavg", description="How the server combines updates.")
+    model: Annotated[str, AnyCase] = Field(description="The network.")
+    pretrained: bool = Field(False, description="Start the backbone, if the model has one, from ImageNet weights.")
+    rounds: int = Field(10, ge=1, le=100_000, description="The most rounds to train.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the initial weights, batches and simulated sites' splits.")
+
+    local_epochs: int = Field(1, ge=1, le=100_000, description="Passes over a site's training data in each round.")
+    batch_size: int | None = Field(32, ge=1, description="Samples in each step; null takes all of them at once.")
+    optimizer: Annotated[Literal["adam", "adamw", "sgd"], AnyCase] = Field(
+        "adam", description="The sites' optimizer. It restarts in each round."
+    )
+    lr: float = Field(1e-3, gt=0, description="The sites' learning rate.")
+    backbone_lr_factor: float = Field(0.1, ge=0, description="Multiplies lr for a pretrained backbone; 0 freezes it.")
+    schedule: Annotated[Literal["constant", "cosine"], AnyCase] = Field(
+        "constant", description="How lr changes over the whole run."
+    )
+    weight_decay: float = Field(0, ge=0, description="The sites' weight decay.")
+    clip_value: float | None = Field(None, gt=0, description="Clips each gradient entry to this size.")
+    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = Field(
+        "auto", description="For training. auto is mixed precision where the hardware has it."
+    )
+
+    mu: float = Field(0.01, ge=0, description="FedProx's pull towards the global model.")
+    server_lr: float | None = Field(None, gt=0, description="The adaptive strategies' step; null follows tau.")
+    tau: float = Field(0.01, gt=0, description="The adaptive strategies' floor under the denominator.")
+    beta1: float | None = Field(None, ge=0, lt=1, description="Server momentum; null is 0.9, or 0 for FedAdagrad.")
+    beta2: float = Field(0.99, ge=0, lt=1, description="Decay of FedAdam's and FedYogi's second moment.")
+    weighting: Annotated[Literal["samples", "equal"], AnyCase] = Field(
+        "samples", description="A site's weight in the mean: its training samples, or the same for all."
+    )
+
+    site_fraction: float = Field(1, gt=0, le=1, description="The share of sites that train in each round.")
+    quorum: int | None = Field(
+        None, ge=1, description="The fewest sites to go on with; null is all at the start, then a majority."
+    )
+    deadline: float = Field(7200, gt=0, le=1e7, description="Seconds that a site has for a round or for the test.")
+    prepare_deadline: float = Field(86400, gt=0, le=1e7, description="Seconds that a site has to prepare its data.")
+    patience: int | None = Field(None, ge=1, description="Stop after this many rounds without a better validation.")
+    validation_fraction: float = Field(0.15, gt=0, lt=1, description="The share of patients that pick the best round.")
+    test_fraction: float = Field(0.15, gt=0, lt=1, description="The share of patients scored once, at the end.")
+
+    quick: dict[str, Any] = Field({}, description="What changes when the simulator's sites have no data of their own.")
+
+    @field_validator("pretrained", mode="before")
+    @classmethod
+    def _no_path(cls, value: object) -> object:
+        if isinstance(value, str) and ("/" in value or "." in value):
+            raise ValueError("is true or false, as a job holds no path. Pass a weights file with --weights")
+        return value
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.validation_fraction + self.test_fraction >= 1:
+            raise ValueError("validation_fraction and test_fraction must add up to less than 1")
+        return self
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}-{self.strategy}"
+
+    def changed(self, changes: Mapping[str, Any], where: object = "The job") -> Self:
+        """A copy with other values. What a user sets outright also holds in a quick run."""
+        changes = {key_name(key): value for key, value in changes.items()}
+        quick = {key: value for key, value in self.quick.items() if key not in changes}
+        return parse(type(self), self.model_dump() | {"quick": quick} | changes, where)
+
+    def quickened(self) -> Self:
+        return self.changed(self.quick | {"pretrained": False, "quick": {}}, "The job's quick settings")
+
+
+def default(key: str, value: object) -> Any:
+    """A task's own default for one of the common keys, which keeps that key's limits and description."""
+    field = copy(Job.model_fields[key])
+    field.default = value
+    return field

@@ -1,0 +1,87 @@
+"""Everything that passes between the server and a site."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, SkipValidation, TypeAdapter
+
+Weights = Mapping[str, np.ndarray]
+Statistics = dict[str, np.ndarray]
+Metrics = Mapping[str, int | float | None]
+
+
+def _finite_vector(values: Any) -> np.ndarray:
+    try:
+        vector = np.atleast_1d(np.asarray(values, dtype=np.float64))
+    except TypeError as error:
+        raise ValueError("must be numbers") from error
+    if vector.ndim != 1 or not np.isfinite(vector).all():
+        raise ValueError("must be a vector of finite numbers")
+    return vector
+
+
+Vector = Annotated[np.ndarray, PlainValidator(_finite_vector), PlainSerializer(np.ndarray.tolist)]
+
+
+def pool(parts: Iterable[Statistics]) -> Statistics:
+    """Statistics are sums over samples, so their sum is the statistic of the pooled data."""
+    total: Statistics = {}
+    for part in parts:
+        for key, values in part.items():
+            total[key] = total[key] + values if key in total else values
+    return total
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True)
+
+    weights: SkipValidation[Weights | None] = Field(None, exclude=True, repr=False)
+
+
+class Request(Message):
+    """With no weights it asks for a summary. With weights it asks to score them, to train from them, or both."""
+
+    job: dict[str, Any]
+    seconds: float
+    round: int = 0
+    score: Literal["validation", "test"] | None = None
+    threshold: float | None = None
+    train: bool = False
+
+
+class Summary(Message):
+    kind: Literal["summary"] = "summary"
+    samples: dict[Literal["train", "validation", "test"], Annotated[int, Field(ge=0, le=10**12)]] = Field(min_length=3)
+    columns: tuple[str, ...] = ()
+    statistics: dict[str, Vector] = {}
+    synthetic: bool = False
+    quick: bool = False
+
+
+class Result(Message):
+    kind: Literal["result"] = "result"
+    scores: dict[str, Vector] | None = None
+    loss: float | None = None
+
+
+FailureCode = Literal["settings", "data", "job", "deadline", "memory", "internal"]
+CAUSES: dict[FailureCode, str] = {
+    "settings": "its settings are invalid or name no data for this task",
+    "data": "its data cannot be used; `fedward data check` there says why",
+    "job": "it cannot run this job's settings",
+    "deadline": "it missed the deadline",
+    "memory": "it ran out of memory; a smaller batch_size may help",
+    "internal": "it hit an unexpected error; its own log has the detail",
+}
+
+
+class Failure(Message):
+    """A code and no text, since an error's text can name a file or a patient."""
+
+    kind: Literal["failure"] = "failure"
+    code: FailureCode
+
+
+Reply = Summary | Result | Failure
+REPLY: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

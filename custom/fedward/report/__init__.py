@@ -1,0 +1,1 @@
+"""A run's outputs: the model file, metrics, TensorBoard curves and the report."""

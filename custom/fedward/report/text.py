@@ -1,0 +1,37 @@
+"""Figures and caveats as people read them, in the terminal and on the page."""
+
+from collections.abc import Mapping
+
+from fedward.server.history import History, Scores
+
+UNDEFINED = "not defined"
+
+
+def figure(value: object) -> str:
+    if value is None:
+        return UNDEFINED
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)
+
+
+def score_table(scores: Scores, labels: Mapping[str, str]) -> tuple[list[str], list[list[str]]]:
+    """The header and rows, pooled first, without the metrics that are defined nowhere."""
+    rows = [("All sites", scores.pooled), *scores.sites.items()]
+    first = next(iter(labels))
+    shown = [name for name in labels if name == first or any(metrics.get(name) is not None for _, metrics in rows)]
+    header = ["Site", *(labels[name] for name in shown)]
+    return header, [[site, *(figure(metrics.get(name)) for name in shown)] for site, metrics in rows]
+
+
+def caveats(history: History) -> list[str]:
+    notes = []
+    if history.synthetic_data:
+        notes.append("This run used synthetic data. Its figures say nothing about real patients.")
+    if history.quick_settings:
+        notes.append("The sites had no settings, so it used the job's quick settings and no pretrained weights.")
+    missing = history.absent | (history.test.dropped if history.test else {})
+    notes += [f"{site} is not in the test results: {cause}." for site, cause in missing.items()]
+    if incomplete := sum(bool(record.dropped) for record in history.rounds):
+        notes.append(f"A site was dropped in {incomplete} of {len(history.rounds)} rounds.")
+    return notes

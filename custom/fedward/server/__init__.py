@@ -1,0 +1,1 @@
+"""The round loop, and the checking and selection around it."""

@@ -1,0 +1,107 @@
+"""Taking in the replies to one request: each is checked, and large updates go to disk."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from fedward.core.messages import CAUSES, Failure, Reply, Request, Result, Statistics, Summary, Weights
+
+MOST_BYTES_IN_MEMORY = 4 * 2**20
+
+
+class Spooled(Mapping[str, np.ndarray]):
+    """Weights on disk, read one tensor at a time."""
+
+    def __init__(self, weights: Weights, path: Path) -> None:
+        save_file(dict(weights), path)
+        self.path, self.names = path, list(weights)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        with safe_open(self.path, "numpy") as file:
+            return file.get_tensor(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def is_large(weights: Weights) -> bool:
+    return sum(array.nbytes for array in weights.values()) > MOST_BYTES_IN_MEMORY
+
+
+class Inbox:
+    """Safe to fill from several threads. A site's first reply counts, and none does after `close`."""
+
+    def __init__(self, requests: Mapping[str, Request], score_sizes: Mapping[str, int], spool: Path) -> None:
+        self.requests, self._score_sizes, self._spool = requests, score_sizes, spool
+        self.summaries: dict[str, Summary] = {}
+        self.scores: dict[str, Statistics] = {}
+        self.updates: dict[str, Weights] = {}
+        self.losses: dict[str, float | None] = {}
+        self.dropped: dict[str, str] = {}
+        self._awaited = set(requests)
+        self._lock = Lock()
+
+    @property
+    def complete(self) -> bool:
+        return not self._awaited
+
+    def accept(self, site: str, reply: Reply | str) -> bool:
+        """`reply` is text where the transport has only a reason for having none."""
+        with self._lock:
+            if site not in self._awaited:
+                return False
+            fault = reply if isinstance(reply, str) else self._take(site, reply)
+            if fault:
+                self.dropped[site] = fault
+            self._awaited.remove(site)
+            return not fault
+
+    def close(self) -> None:
+        with self._lock:
+            self.dropped |= dict.fromkeys(self._awaited, CAUSES["deadline"])
+            self._awaited.clear()
+            self.summaries, self.scores = dict(sorted(self.summaries.items())), dict(sorted(self.scores.items()))
+            self.losses, self.dropped = dict(sorted(self.losses.items())), dict(sorted(self.dropped.items()))
+
+    def _take(self, site: str, reply: Reply) -> str | None:
+        request = self.requests[site]
+        if isinstance(reply, Failure):
+            return CAUSES[reply.code]
+        if isinstance(reply, Summary) and request.weights is None:
+            self.summaries[site] = reply
+            return None
+        if not isinstance(reply, Result) or request.weights is None:
+            return "it answered another question"
+        if request.score:
+            if {name: len(values) for name, values in (reply.scores or {}).items()} != self._score_sizes:
+                return "its scores are not the task's"
+            self.scores[site] = reply.scores or {}
+        if request.train:
+            update = reply.weights or {}
+            if fault := find_fault(update, request.weights):
+                return fault
+            in_memory = isinstance(update, dict) and is_large(update)
+            self.updates[site] = Spooled(update, self._spool / str(len(self.updates))) if in_memory else update
+            self.losses[site] = reply.loss
+        return None
+
+
+def find_fault(update: Weights, model: Weights) -> str | None:
+    if set(update) != set(model):
+        return "its update has other tensors than the model"
+    for name, expected in model.items():
+        array = update[name]
+        if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (expected.shape, expected.dtype):
+            return f"its update has the wrong shape or type in {name}"
+        if not np.isfinite(array).all():
+            return f"its update is not finite in {name}; a lower lr may help"
+        if name.endswith("running_var") and (array < 0).any():
+            return f"its update has a negative variance in {name}"
+    return None

@@ -1,0 +1,1 @@
+"""What runs in a hospital: settings, splits, training, scoring, and the one exit."""

@@ -1,0 +1,42 @@
+"""Opening a data set through its cache."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from fedward.core.errors import UserError
+from fedward.core.job import Job
+from fedward.site.hardware import share_of_cores
+from fedward.site.settings import SiteSettings, default_cache, read_source
+from fedward.tasks import get_task
+from fedward.tasks.cache import Cache, digest
+from fedward.tasks.data import Dataset, Source
+
+
+def dataset_folder(root: Path, task: str, source: Source) -> Path:
+    return root / f"{task}-{digest(str(source.path))}"
+
+
+def open_dataset(
+    job: Job,
+    source: Source,
+    name: str,
+    cache: Path | None = None,
+    workers: int | None = None,
+    check: Callable[[], None] = lambda: None,
+) -> Dataset:
+    folder = dataset_folder(cache or default_cache(), job.task, source)
+    try:
+        return get_task(job.task).read(
+            source, job, Cache(folder, workers or share_of_cores(), check, f"{name}: preparing data")
+        )
+    except PermissionError as error:
+        raise UserError(f"No permission to use {error.filename}. Grant it to this user.") from error
+
+
+def simulated_sites(job: Job, data: Mapping[str, str | Path], threads: int | None = None) -> SiteSettings:
+    """Settings for sites on this machine. Their data is prepared here, so that a fault is named before any training."""
+    sources = {name: read_source(job.task, path) for name, path in data.items()}
+    for name, source in sources.items():
+        open_dataset(job, source, name)
+    sites = {name: SiteSettings(data={job.task: source.model_dump(mode="json")}) for name, source in sources.items()}
+    return SiteSettings(sites=sites, threads=threads, cache=default_cache())

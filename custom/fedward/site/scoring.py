@@ -1,0 +1,67 @@
+"""Scoring a model on records, and a model file on a data set."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedward.core.errors import UserError
+from fedward.core.job import Job
+from fedward.core.messages import Statistics, pool
+from fedward.core.model_file import ModelCard, read_model
+from fedward.core.progress import Progress
+from fedward.site.datasets import open_dataset
+from fedward.site.hardware import choose_device, place
+from fedward.site.settings import read_source
+from fedward.tasks import get_task, parse_job
+from fedward.tasks.data import Record
+from fedward.tasks.weights import set_weights
+
+
+@torch.no_grad()
+def score_records(
+    records: Sequence[Record],
+    job: Job,
+    model: nn.Module,
+    threshold: float | None,
+    label: str,
+    check: Callable[[], None] = lambda: None,
+) -> Statistics:
+    """Always in fp32, so that a figure does not depend on the hardware that measured it."""
+    task = get_task(job.task)
+    total = {name: np.zeros(size) for name, size in task.score_sizes.items()}
+    progress = Progress(label, sum(record.samples for record in records))
+    for scores in task.score(records, job, model.eval(), threshold):
+        check()
+        total = pool([total, scores])
+        progress.advance(round(scores["samples"].sum()))
+    return total
+
+
+def load_model(path: Path) -> tuple[nn.Module, Job, ModelCard]:
+    weights, card = read_model(path)
+    job = parse_job(card.job, path)
+    model = place(get_task(job.task).build_model(job), choose_device())
+    try:
+        set_weights(model, weights)
+    except RuntimeError as error:
+        raise UserError(f"The weights in {path} do not fit its own {job.model} model. Copy it again.") from error
+    return model.eval(), job, card
+
+
+def evaluate(model_path: Path, data: Path) -> dict[str, Any]:
+    """The task's metrics over all of `data`, at the model's own threshold."""
+    model, job, card = load_model(model_path)
+    source = read_source(job.task, data)
+    records = open_dataset(job, source, data.name).records
+    scores = score_records(records, job, model, card.threshold, "Scoring")
+    return {
+        "task": job.task,
+        **get_task(job.task).metrics(scores, card.threshold),
+        "threshold": card.threshold,
+        "synthetic_data": source.synthetic,
+        "trained_on_synthetic_data": card.synthetic_data,
+    }

@@ -1,0 +1,68 @@
+"""A site's own settings: `local/fedward.yaml` in its kit."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from platformdirs import user_cache_path
+from pydantic import Field, field_validator
+
+from fedward.core.errors import UserError, suggestion
+from fedward.core.files import write_text
+from fedward.core.settings import Settings, key_name, parse, read_yaml
+from fedward.tasks import TASKS, get_task
+from fedward.tasks.data import Source
+
+FILE_NAME = "fedward.yaml"
+
+
+class SiteSettings(Settings):
+    data: dict[str, str | dict[str, Any]] = Field({}, description="For each task: a path, or `path` with options.")
+    cache: Path | None = Field(None, description="Where decoded data is kept.")
+    threads: int | None = Field(None, ge=1, le=1024, description="CPU threads for decoding and training.")
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    sites: dict[str, "SiteSettings"] = Field({}, description="In the simulator, what differs for each site.")
+
+    @field_validator("data")
+    @classmethod
+    def _known_tasks(cls, data: dict[str, Any]) -> dict[str, Any]:
+        for task in data:
+            if key_name(task) not in TASKS:
+                raise ValueError(f"there is no task '{task}'. {suggestion(task, TASKS)}")
+        return {key_name(task): source for task, source in data.items()}
+
+    def for_site(self, name: str) -> Self:
+        own = self.sites.get(name, SiteSettings())
+        return self.model_copy(update=own.model_dump(exclude_unset=True) | {"sites": {}})
+
+    def source(self, task: str, folder: Path) -> Source:
+        """Relative paths start from `folder`, which holds the settings file."""
+        if task not in self.data:
+            raise UserError(f"{folder / FILE_NAME} names no data for this task. Add it as: data: {{{task}: PATH}}")
+        return read_source(task, self.data[task], folder)
+
+
+def read_site_settings(path: Path) -> SiteSettings:
+    return parse(SiteSettings, read_yaml(path), path)
+
+
+def write_site_settings(path: Path, settings: SiteSettings) -> None:
+    write_text(path, yaml.safe_dump(settings.model_dump(mode="json", exclude_unset=True)))
+
+
+def read_source(task: str, data: str | Path | dict[str, Any], folder: Path = Path()) -> Source:
+    """`data` is a folder or a manifest, or else a mapping, perhaps in a YAML file, of its `path` and options."""
+    where: object = f"The {task} data"
+    if not isinstance(data, dict) and Path(data).suffix.lower() in (".yaml", ".yml"):
+        where = file = folder / Path(data).expanduser()
+        data, folder = read_yaml(file), file.parent
+    source = parse(get_task(task).source_type, data if isinstance(data, dict) else {"path": data}, where)
+    path = Path(os.path.abspath(folder / source.path.expanduser()))  # noqa: PTH100 (a link keeps its own name)
+    if not path.exists():
+        raise UserError(f"There is no data at {path}. Check the path.")
+    return source.model_copy(update={"path": path})
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("FEDWARD_CACHE") or user_cache_path("fedward")).absolute()

@@ -1,0 +1,1 @@
+"""Averaging and server optimizers: pure functions over explicit state."""

@@ -1,0 +1,115 @@
+"""The one interface that a task implements: readers, a model, a loss and metrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedward.core.job import Job
+from fedward.core.messages import Metrics, Statistics, Summary
+from fedward.tasks.cache import Cache
+from fedward.tasks.data import Dataset, Record, Source
+
+JobType = TypeVar("JobType", bound=Job)
+SourceType = TypeVar("SourceType", bound=Source)
+
+
+class Batch(NamedTuple):
+    inputs: torch.Tensor
+    targets: torch.Tensor
+    share: float = 1.0
+    """Its part of the step's gradient, where a step is too large for one pass."""
+
+
+Step = Iterable[Batch]
+
+
+class Feed(NamedTuple):
+    steps: int
+    epoch: Callable[[np.random.Generator], Iterator[Step]]
+
+
+class Task(ABC, Generic[JobType, SourceType]):
+    job_type: type[JobType]
+    source_type: type[SourceType]
+    headline: ClassVar[str]
+    """The metric that picks the best round. Higher is better."""
+    labels: ClassVar[Mapping[str, str]]
+    """Each metric's name for people, in the order in which to show them."""
+    score_sizes: ClassVar[Mapping[str, int]]
+    """The length of each vector that `score` returns. One of them is `samples`."""
+
+    @abstractmethod
+    def read(self, source: SourceType, job: JobType, cache: Cache) -> Dataset:
+        """Find and check a site's data, and decode what the cache lacks."""
+
+    @abstractmethod
+    def synthesize(self, folder: Path, site: int, rng: np.random.Generator) -> None:
+        """Write a small, learnable data set in a real layout. `site` counts from 0."""
+
+    @abstractmethod
+    def build_model(self, job: JobType, backbone_weights: Path | None = None) -> nn.Module:
+        """Never downloads. A pretrained part is the model's attribute `backbone`."""
+
+    @abstractmethod
+    def feed(self, records: Sequence[Record], job: JobType, model: nn.Module) -> Feed:
+        """Training steps on the model's device. A site keeps its feed from round to round."""
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Batch) -> torch.Tensor: ...
+
+    @abstractmethod
+    def score(
+        self, records: Sequence[Record], job: JobType, model: nn.Module, threshold: float | None
+    ) -> Iterator[Statistics]:
+        """Sums over samples, a batch at a time. There is a threshold only once validation has chosen it."""
+
+    @abstractmethod
+    def metrics(self, scores: Statistics, threshold: float) -> Metrics:
+        """None stands for a metric that is not defined on this data."""
+
+    @abstractmethod
+    def preprocessing(self, job: JobType, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """How inputs are prepared, for the model file."""
+
+    def backbone(self, job: JobType) -> str | None:
+        """The timm name of the model's backbone."""
+        return None
+
+    def summarize(self, records: Sequence[Record], job: JobType) -> Statistics:
+        """Sums over a site's training data that the server needs before the first round."""
+        return {}
+
+    def agree(self, job: JobType, summaries: Mapping[str, Summary]) -> JobType:
+        """At the server: settle what the job leaves to the sites' data, or refuse sites that do not fit together."""
+        return job
+
+    def calibrate(self, model: nn.Module, job: JobType, summaries: Mapping[str, Summary]) -> None:
+        """At the server: store federation-wide statistics in the initial model's buffers."""
+
+    def choose_threshold(self, validation: Statistics) -> float:
+        return 0.5
+
+    def merit(self, metrics: Metrics) -> float | None:
+        return metrics[self.headline]
+
+
+def steps_per_epoch(samples: int, batch_size: int | None) -> int:
+    return -(-samples // (batch_size or samples))
+
+
+def shuffled_batches(samples: int, batch_size: int | None, rng: np.random.Generator) -> list[np.ndarray]:
+    """Near-equal batches: a tiny last one would take a noisy step, and BatchNorm refuses a single sample."""
+    return np.array_split(rng.permutation(samples), steps_per_epoch(samples, batch_size))
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole > 0 else None

@@ -1,0 +1,57 @@
+"""A site's data once read: records that point into the cache."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from fedward.core.settings import Settings
+from fedward.tasks.cache import Entry
+
+SYNTHETIC_MARKER = "SYNTHETIC.txt"
+
+
+class Source(Settings):
+    """Where a site's data is. A task subclasses this with what only the site can know about it."""
+
+    path: Path = Field(description="A folder in a known layout, or a manifest.")
+
+    @property
+    def synthetic(self) -> bool:
+        return ((self.path if self.path.is_dir() else self.path.parent) / SYNTHETIC_MARKER).exists()
+
+
+@dataclass(frozen=True)
+class Record:
+    """The smallest piece that a split moves: an image, a clip, or a stretch of a recording."""
+
+    entry: Entry
+    samples: int = 1
+    patient: str | None = None
+    links: tuple[str, ...] = ()
+    """Records that share a link, such as a sequence or their pixels, stay on one side of a split."""
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """All that ties it to other records, the widest first."""
+        return self.links if self.patient is None else (f"patient:{self.patient.casefold()}", *self.links)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    records: list[Record]
+    skipped: dict[str, list[str]] = field(default_factory=dict)
+    """For each reason, what was left out. It names files, so it stays at the site."""
+    details: dict[str, Any] = field(default_factory=dict)
+    columns: tuple[str, ...] = ()
+
+    def describe(self) -> dict[str, Any]:
+        patients = Counter(record.patient.casefold() for record in self.records if record.patient is not None)
+        return {
+            "samples": sum(record.samples for record in self.records),
+            "patients": len(patients),
+            **self.details,
+            "skipped": self.skipped,
+        }

@@ -1,0 +1,47 @@
+"""A manifest: one table that lists a site's files, with a patient and a label for each."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedward.core.errors import UserError
+from fedward.core.files import visible_entries
+from fedward.core.tables import LINE, read_table
+
+PATIENT_ALIASES = dict.fromkeys(["patient_id", "patientid", "subject", "subject_id"], "patient")
+_PATH_ALIASES = dict.fromkeys(["image", "image_path", "file", "filename", "file_path"], "path")
+
+
+def find_manifest(path: Path) -> Path | None:
+    """`path` itself if it is a file, or the manifest in that folder, which knows more than the layout does."""
+    if not path.is_dir():
+        return path
+    return next((file for file in visible_entries(path) if file.name.lower() in ("manifest.csv", "manifest.tsv")), None)
+
+
+def read_manifest(path: Path, label: str, aliases: Mapping[str, str]) -> list[dict[str, Any]]:
+    """Its rows, with `path` resolved, a repeated row once, and `patient` None where the site has no ids at all."""
+    rows = list(read_table(path, ["path", "patient", label], PATIENT_ALIASES | _PATH_ALIASES | aliases).rows())
+    if not rows:
+        raise UserError(f"{path} has a header and no rows.")
+    has_patients = any(row["patient"] for row in rows)
+    by_file: dict[Path, dict[str, Any]] = {}
+    for row in rows:
+        if has_patients and not row["patient"]:
+            raise UserError(f"{path}, line {row[LINE]} has no patient. Name one in every row, or in none.")
+        row |= {"path": listed_file(path, row, "path"), "patient": row["patient"] or None}
+        first = by_file.setdefault(row["path"], row)
+        if (first["patient"], first[label]) != (row["patient"], row[label]):
+            raise UserError(
+                f"{path}, lines {first[LINE]} and {row[LINE]} list {row['path'].name} with another patient or {label}."
+            )
+    return [by_file[file] for file in sorted(by_file)]
+
+
+def listed_file(manifest: Path, row: Mapping[str, Any], column: str) -> Path:
+    if not row[column]:
+        raise UserError(f"{manifest}, line {row[LINE]} has no {column}.")
+    file = manifest.parent / row[column].replace("\\", "/")
+    if not file.is_file():
+        raise UserError(f"{manifest}, line {row[LINE]}: the {column} {file} does not exist.")
+    return file

@@ -1,0 +1,1 @@
+"""Polyp segmentation in colonoscopy images."""
