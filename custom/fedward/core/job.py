@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from fedward.core.errors import UserError
 from fedward.core.settings import Settings, key_name, parse
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -73,6 +74,15 @@ class Job(Settings):
             raise ValueError("validation_fraction and test_fraction must add up to less than 1")
         return self
 
+    @model_validator(mode="after")
+    def _quick_settings_hold(self) -> Self:
+        if self.quick:
+            try:
+                self.quickened()
+            except UserError as error:
+                raise ValueError(str(error)) from error
+        return self
+
     @property
     def name(self) -> str:
         return f"{self.task}-{self.strategy}"
@@ -84,7 +94,7 @@ class Job(Settings):
         return parse(type(self), self.model_dump() | {"quick": quick} | changes, where)
 
     def quickened(self) -> Self:
-        return self.changed(self.quick | {"pretrained": False, "quick": {}}, "The job's quick settings")
+        return self.changed(self.quick | {"pretrained": False, "quick": {}}, "quick")
 
 
 def default(key: str, value: object) -> Any:

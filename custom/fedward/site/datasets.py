@@ -35,6 +35,8 @@ def open_dataset(
 
 def simulated_sites(job: Job, data: Mapping[str, str | Path], threads: int | None = None) -> SiteSettings:
     """Settings for sites on this machine. Their data is prepared here, so that a fault is named before any training."""
+    if job.quorum and job.quorum > len(data):
+        raise UserError(f"The job's quorum is {job.quorum}, but the sites number {len(data)}. Add sites or lower it.")
     sources = {name: read_source(job.task, path) for name, path in data.items()}
     for name, source in sources.items():
         open_dataset(job, source, name)

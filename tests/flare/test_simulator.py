@@ -1,0 +1,102 @@
+import shutil
+from pathlib import Path
+
+import psutil
+import pytest
+from nvflare.recipe import SimEnv
+
+from fedward.core.errors import RunFailed
+from fedward.core.model_file import read_model
+from fedward.flare import jobs, simulator
+from fedward.flare.recipe import FedwardRecipe
+from fedward.server.inbox import is_large
+from fedward.site.datasets import simulated_sites
+from fedward.site.settings import write_site_settings
+from fedward.study.engine import run_in_process
+from helpers import ROOT, assert_same_weights, first, nvflare_simulator, read_metrics, tiny_job
+
+pytestmark = pytest.mark.federation
+RESULTS = Path("server", "simulate_job")
+
+
+def without_times(metrics):
+    return metrics | {"seconds": 0, "rounds": [record | {"seconds": 0} for record in metrics["rounds"]]}
+
+
+@pytest.fixture
+def faulty_sites(monkeypatch):
+    def write_job(job, folder, weights):
+        jobs.write_job(job, folder, weights)
+        shutil.copy(Path(__file__).with_name("faulty_executor.py"), folder / "app" / "custom")
+
+    monkeypatch.setattr(jobs, "EXECUTOR", "faulty_executor.FaultyExecutor")
+    monkeypatch.setattr(simulator, "write_job", write_job)
+
+
+def test_a_job_folder_runs_as_it_is_and_says_that_it_was_quick(tmp_path):
+    done = nvflare_simulator(ROOT / "jobs" / "polyp-fedyogi", tmp_path, "-n", 2, "-t", 2)
+    metrics, (_, card) = read_metrics(tmp_path / RESULTS), read_model(tmp_path / RESULTS)
+    assert (done.returncode, metrics["status"], metrics["job"]["strategy"]) == (0, "completed", "fedyogi")
+    assert "quick run on synthetic data, with no pretrained weights" in done.stdout
+    assert (metrics["synthetic_data"], metrics["quick_settings"], metrics["job"]["pretrained"]) == (True, True, False)
+    assert (card.synthetic_data, card.quick_settings, card.job["pretrained"]) == (True, True, False)
+    assert metrics["test"]["pooled"]["dice"] > 0.5
+
+
+def test_engines_and_simulator_threads_give_the_same_run(polyp_sites, tmp_path):
+    job = tiny_job(strategy="fedadam", model="caranet", backbone="resnet10t")
+    settings = simulated_sites(job, first(polyp_sites, 2), threads=1)
+    run_in_process(job, settings, tmp_path / "local")
+    simulator.run_in_simulator(job, settings, tmp_path / "two threads")
+    jobs.write_job(job, tmp_path / "job")
+    write_site_settings(tmp_path / "one" / "local" / "fedward.yaml", settings)
+    assert nvflare_simulator(tmp_path / "job", tmp_path / "one", "-n", 2, "-t", 1).returncode == 0
+    weights = read_model(tmp_path / "local")[0]
+    assert is_large(weights), "this test also covers the streamed path"
+    for other in (tmp_path / "two threads", tmp_path / "one" / RESULTS):
+        assert_same_weights(read_model(other)[0], weights)
+        assert without_times(read_metrics(other)) == without_times(read_metrics(tmp_path / "local"))
+
+
+def test_the_recipe_runs_in_simenv(polyp_sites, tmp_path):
+    sites = {"north": polyp_sites["site-1"], "south": polyp_sites["site-2"]}
+    recipe = FedwardRecipe("polyp-fedprox", sites, backbone="test_convnext", pretrained=False, image_size=32, rounds=1)
+    workspace = recipe.execute(SimEnv(clients=list(sites), workspace_root=str(tmp_path))).get_result()
+    metrics = read_metrics(Path(workspace, RESULTS))
+    assert (metrics["status"], metrics["quick_settings"], list(metrics["test"]["sites"])) == (
+        "completed",
+        False,
+        ["north", "south"],
+    )
+
+
+def test_bad_and_slow_sites_are_dropped_and_the_run_goes_on(polyp_sites, faulty_sites, tmp_path):
+    job = tiny_job(quorum=1, deadline=45)
+    data = dict(zip(("good", "nan", "nonsense", "slow"), polyp_sites.values(), strict=True))
+    history = simulator.run_in_simulator(job, simulated_sites(job, data), tmp_path)
+    assert [record.sites for record in history.rounds] == [["good", "slow"], ["good"]]
+    dropped = history.rounds[1].dropped
+    assert "not finite" in dropped["nan"]
+    assert "not a valid message" in dropped["nonsense"]
+    assert "deadline" in dropped["slow"]
+    assert list(history.test.sites) == list(data)
+
+
+def test_a_killed_site_fails_the_run_and_leaves_no_process(polyp_sites, faulty_sites, tmp_path):
+    job = tiny_job()
+    with pytest.raises(RunFailed, match="process of dies died"):
+        simulator.run_in_simulator(job, simulated_sites(job, {"dies": polyp_sites["site-1"]}), tmp_path)
+    assert read_metrics(tmp_path)["status"] == "failed"
+    assert not [
+        child for child in psutil.Process().children(recursive=True) if "simulator" in " ".join(child.cmdline())
+    ]
+
+
+def test_bad_data_fails_the_bare_simulator_before_training(tmp_path):
+    (tmp_path / "local" / "images").mkdir(parents=True)
+    (tmp_path / "local" / "fedward.yaml").write_text("data: {polyp: .}\n")
+    done = nvflare_simulator(ROOT / "jobs" / "polyp-fedavg", tmp_path, "-n", 1, "-t", 1)
+    metrics = read_metrics(tmp_path / RESULTS)
+    assert done.returncode != 0
+    assert "has images/ but no masks/" in done.stdout
+    assert (metrics["status"], metrics["rounds"]) == ("failed", [])
