@@ -25,6 +25,8 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/round_overhead.py
+	$(BIN)/python benchmarks/eeg_features.py
+	$(BIN)/python benchmarks/seizure_epoch.py
 
 generated: $(INSTALLED)
 	$(BIN)/python scripts/generate.py

@@ -32,6 +32,11 @@ def polyp_sites(tmp_path_factory):
     return write_sites("polyp", tmp_path_factory.mktemp("polyp"), 4)
 
 
+@pytest.fixture(scope="session")
+def eeg_sites(tmp_path_factory):
+    return write_sites("seizure", tmp_path_factory.mktemp("eeg"), 4)
+
+
 @pytest.fixture
 def fedward(monkeypatch, capsys):
     """Runs the command line in this process, and returns its exit status, output and errors."""

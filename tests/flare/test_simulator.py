@@ -100,3 +100,12 @@ def test_bad_data_fails_the_bare_simulator_before_training(tmp_path):
     assert done.returncode != 0
     assert "has images/ but no masks/" in done.stdout
     assert (metrics["status"], metrics["rounds"]) == ("failed", [])
+
+
+def test_a_seizure_job_on_edf_files_is_the_same_through_both_engines(eeg_sites, tmp_path):
+    job = jobs.find_job("seizure-fedyogi", {"rounds": 10, "precision": "fp32"})[0]
+    settings = simulated_sites(job, first(eeg_sites, 3), threads=1)
+    history = simulator.run_in_simulator(job, settings, tmp_path / "nvflare")
+    assert history.test == run_in_process(job, settings, tmp_path / "local").test
+    assert_same_weights(read_model(tmp_path / "nvflare")[0], read_model(tmp_path / "local")[0])
+    assert history.test.pooled["auroc"] > 0.7

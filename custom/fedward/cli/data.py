@@ -35,5 +35,6 @@ def check(task: TaskName, data: Data, changes: Changes = None, as_json: AsJson =
 
     job = parse_job({"task": task}).changed(parse_overrides(changes or []), "--set")
     source = read_source(job.task, data)
-    facts = open_dataset(job, source, data.name).describe() | {"synthetic_data": source.synthetic}
-    (print_json if as_json else print_facts)(facts)
+    dataset = open_dataset(job, source, data.name)
+    (print_json if as_json else print_facts)(dataset.describe() | {"synthetic_data": source.synthetic})
+    dataset.require_samples(source)

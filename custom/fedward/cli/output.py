@@ -10,23 +10,17 @@ from rich.table import Table
 from fedward.core.errors import some_of
 
 
-def _console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
-
-
 def print_json(values: Mapping[str, Any]) -> None:
     print(json.dumps(values, indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(*header, box=None, pad_edge=False)
-    for column in table.columns:
-        column.overflow = "fold"
     for column in table.columns[1:]:
         column.justify = "right"
     for row in rows:
         table.add_row(*row)
-    _console().print(table)
+    Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
 
 
 def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:

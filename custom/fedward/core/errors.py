@@ -1,9 +1,7 @@
 """The two ways in which fedward fails on purpose."""
 
 import difflib
-import importlib
 from collections.abc import Iterable, Sequence
-from types import ModuleType
 
 
 class UserError(Exception):
@@ -24,12 +22,3 @@ def suggestion(given: str, known: Iterable[str]) -> str:
 def some_of(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
     shown = separator.join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"This needs the package '{error.name}'. In fedward's folder, run: pip install '.[{extra}]'"
-        ) from error

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -57,3 +57,17 @@ def visible_entries(folder: Path) -> list[Path]:
     litter = {"thumbs.db", "desktop.ini", "__macosx"}
     entries = [entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in litter]
     return sorted(entries, key=lambda entry: entry.name)
+
+
+def visible_files(folder: Path, skipped_folders: Collection[str] = ()) -> list[Path]:
+    """All files below a folder. Links are followed, each folder once."""
+    files, pending, seen = [], [folder], set()
+    while pending:
+        if (real := (current := pending.pop()).resolve()) not in seen:
+            seen.add(real)
+            for entry in visible_entries(current):
+                if not entry.is_dir():
+                    files.append(entry)
+                elif entry.name not in skipped_folders:
+                    pending.append(entry)
+    return sorted(files)

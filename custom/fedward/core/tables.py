@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,8 +21,13 @@ MOST_LINE_LENGTH = 2**20
 HEADER_SEARCH_LINES = 50
 SEPARATORS = ",;\t|"
 LINE = "#line"
+_MISSING = ["", "n/a", "N/A", "NA", "#N/A"]
 _UNPARSED = "#unparsed"
 _PADDING = ' \t\r\xa0"'  # quotes too: after ", " the parser keeps them
+
+
+class _NoHeader(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -40,18 +46,18 @@ class Table:
     def text(self, column: str) -> pl.Series:
         return self._collect(self.cells.select(column)).to_series()
 
-    def numbers(self, columns: Sequence[str]) -> np.ndarray:
-        """The columns as a float64 matrix, with NaN for an empty cell."""
+    def numbers(self, columns: Sequence[str], dtype: type[pl.DataType] = pl.Float64) -> np.ndarray:
+        """The columns as a matrix, with NaN for a missing value."""
         values = pl.col(columns).str.replace("−", "-", literal=True)
         if self._has_decimal_commas(columns):
             values = values.str.replace(",", ".", literal=True)
-        parsed = values.cast(pl.Float64, strict=False)
-        unparsed = pl.any_horizontal(parsed.is_null() & (pl.col(columns) != "")).alias(_UNPARSED)
+        parsed = values.cast(dtype, strict=False)
+        unparsed = pl.any_horizontal(parsed.is_null() & ~pl.col(columns).is_in(_MISSING)).alias(_UNPARSED)
         frame = self._collect(self.cells.select(parsed, unparsed))
         if frame[_UNPARSED].any():
             for column in columns:
                 number = pl.col(column).str.replace_many(["−", ","], ["-", "."]).cast(pl.Float64, strict=False)
-                self._refuse(column, number.is_null() & (pl.col(column) != ""), "is not a number")
+                self._refuse(column, number.is_null() & ~pl.col(column).is_in(_MISSING), "is not a number")
         return frame.drop(_UNPARSED).to_numpy(order="c", writable=True)
 
     def _has_decimal_commas(self, columns: Sequence[str]) -> bool:
@@ -112,6 +118,12 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
     return Table(path, columns, separator, cells)
 
 
+def has_columns(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> bool:
+    with suppress(_NoHeader):
+        return bool(_find_header(path, required, aliases))
+    return False
+
+
 def _find_header(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> tuple[int, str, list[str]]:
     with explaining_text_errors(path), path.open(encoding="utf-8-sig") as file:
         if path.stat().st_size > MOST_BYTES:
@@ -125,7 +137,7 @@ def _find_header(path: Path, required: Sequence[str], aliases: Mapping[str, str]
                 return number, separator, names
             closest = max(closest, names, key=lambda found: len(set(required) & set(found)))
     missing = ", ".join(f"'{name}'" for name in required if name not in closest)
-    raise UserError(f"{path} has no column {missing}. It needs a header row with: {', '.join(required)}.")
+    raise _NoHeader(f"{path} has no column {missing}. It needs a header row with: {', '.join(required)}.")
 
 
 def _split(line: str, separator: str) -> list[str]:

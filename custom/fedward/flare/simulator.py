@@ -56,7 +56,7 @@ def run_in_simulator(job: Job, settings: SiteSettings, out: Path, backbone_weigh
         write_text(root / "logging.json", json.dumps(_LOGGING))
         (root / "python").symlink_to(sys.prefix)
         count = str(len(settings.sites))
-        command = [root / "python" / os.path.relpath(sys.executable, sys.prefix), "-u"]
+        command = [str(root / "python" / os.path.relpath(sys.executable, sys.prefix))]
         command += ["-m", "nvflare.private.fed.app.simulator.simulator", job.name, "-w", "workspace"]
         command += ["-c", ",".join(settings.sites), "-t", count, "-m", count, "-l", "logging.json"]
         with _running(command, root, {RUN_FOLDER_VARIABLE: str(out.absolute())}) as lines:
@@ -87,7 +87,7 @@ def _relay(lines: Iterator[str], out: Path) -> str | None:
 
 
 @contextmanager
-def _running(command: list[str | Path], folder: Path, variables: dict[str, str]) -> Iterator[Iterator[str]]:
+def _running(command: list[str], folder: Path, variables: dict[str, str]) -> Iterator[Iterator[str]]:
     """The lines that a command prints. Whatever it started ends with the block."""
     environment = os.environ | variables | {"TMPDIR": str(folder), "PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(
@@ -96,6 +96,7 @@ def _running(command: list[str | Path], folder: Path, variables: dict[str, str])
         try:
             yield process.stdout or iter(())
         finally:
-            for started in [*psutil.Process(process.pid).children(recursive=True), process]:
+            parent = psutil.Process(process.pid)
+            for started in [*parent.children(recursive=True), parent]:
                 with suppress(psutil.NoSuchProcess):
                     started.kill()

@@ -109,7 +109,7 @@ class RoundLoop:
             if not all(np.isfinite(array).all() for array in weights.values()):
                 raise RunFailed(f"The model diverged in round {number}. Lower server_lr.")
             self.history.rounds.append(_record(number, time.monotonic() - started, inbox, sizes))
-            inbox.updates.clear()
+            del inbox  # it holds the updates and the model before them
 
     def _ask_round(self, number: int, weights: Weights, trainers: Sequence[str]) -> Inbox:
         score = "validation" if number > 1 else None

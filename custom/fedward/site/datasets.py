@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from fedward.core.errors import UserError
+from fedward.core.errors import UserError, some_of
 from fedward.core.job import Job
+from fedward.core.progress import log
 from fedward.site.hardware import share_of_cores
 from fedward.site.settings import SiteSettings, default_cache, read_source
 from fedward.tasks import get_task
@@ -26,6 +27,7 @@ def open_dataset(
 ) -> Dataset:
     folder = dataset_folder(cache or default_cache(), job.task, source)
     try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return get_task(job.task).read(
             source, job, Cache(folder, workers or share_of_cores(), check, f"{name}: preparing data")
         )
@@ -39,6 +41,9 @@ def simulated_sites(job: Job, data: Mapping[str, str | Path], threads: int | Non
         raise UserError(f"The job's quorum is {job.quorum}, but the sites number {len(data)}. Add sites or lower it.")
     sources = {name: read_source(job.task, path) for name, path in data.items()}
     for name, source in sources.items():
-        open_dataset(job, source, name)
+        dataset = open_dataset(job, source, name)
+        dataset.require_samples(source)
+        for reason, files in dataset.skipped.items():
+            log.info("%s: %s: %s", name, reason, some_of(files, 3))
     sites = {name: SiteSettings(data={job.task: source.model_dump(mode="json")}) for name, source in sources.items()}
     return SiteSettings(sites=sites, threads=threads, cache=default_cache())

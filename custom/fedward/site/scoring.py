@@ -56,8 +56,9 @@ def evaluate(model_path: Path, data: Path) -> dict[str, Any]:
     """The task's metrics over all of `data`, at the model's own threshold."""
     model, job, card = load_model(model_path)
     source = read_source(job.task, data)
-    records = open_dataset(job, source, data.name).records
-    scores = score_records(records, job, model, card.threshold, "Scoring")
+    dataset = open_dataset(job, source, data.name)
+    dataset.require_samples(source)
+    scores = score_records(dataset.records, job, model, card.threshold, "Scoring")
     return {
         "task": job.task,
         **get_task(job.task).metrics(scores, card.threshold),

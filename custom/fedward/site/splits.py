@@ -82,7 +82,8 @@ def _fill_empty_sides(drawn: dict[str, Side], occupied: set[Side]) -> None:
             if len(names) + (other in occupied) > 1 or (names and other in SIDES[rank + 1 :])
         ]
         if donors:
-            drawn[min(max(donors, key=len))] = side
+            largest = max(donors, key=len)
+            drawn[min(largest)] = side
 
 
 def _read(path: Path) -> dict[str, Side]:

@@ -68,6 +68,7 @@ def _stand_in_settings(name: str, home: Home, job: Job) -> SiteSettings:
 def load_workload(name: str, home: Home, job: Job, placement: Placement, check: Callable[[], None]) -> Workload:
     job = job.quickened() if placement.quick else job
     dataset = open_dataset(job, placement.source, name, placement.cache, placement.threads, check)
+    dataset.require_samples(placement.source)
     if home.simulated:
         secret, folder = f"seed:{job.seed}".encode(), dataset_folder(placement.cache, job.task, placement.source)
     else:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 TASKS = {
     "polyp": "fedward.tasks.polyp.task:PolypTask",
+    "seizure": "fedward.tasks.seizure.task:SeizureTask",
 }
 
 
@@ -23,7 +24,12 @@ TASKS = {
 def get_task(name: str) -> Task:
     if name.lower() not in TASKS:
         raise UserError(f"There is no task '{name}'. {suggestion(name, TASKS)}")
-    return resolve_name(TASKS[name.lower()])()
+    try:
+        return resolve_name(TASKS[name.lower()])()
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"The {name} task needs the package '{error.name}'. In fedward's folder, run: pip install '.[{name}]'"
+        ) from error
 
 
 def parse_job(values: Mapping[str, Any], where: object = "The job") -> Job:

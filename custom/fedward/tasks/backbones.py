@@ -1,14 +1,16 @@
 """timm backbones and their pretrained weights. timm takes seconds to import, so it is imported late."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 import torch
 from pydantic import StringConstraints
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import nn
 
-from fedward.core.errors import UserError, suggestion
+from fedward.core.errors import UserError, some_of, suggestion
 from fedward.tasks.depthwise import speed_up_depthwise
 
 # No colon or slash: with "hf-hub:" or "local-dir:", timm would make a site fetch or read what a job names.
@@ -41,12 +43,27 @@ def create_backbone(name: str, weights: Path | None, **options: Any) -> Any:
 
     _check_known(name)
     if weights is not None:
+        logging.getLogger("timm").setLevel(logging.ERROR)  # it lists the unused classifier at length
         options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
     try:
-        return speed_up_depthwise(timm.create_model(name, **options))
+        model = timm.create_model(name, **options)
+        if weights is not None:
+            _check_loaded(model, weights)
+        return speed_up_depthwise(model)
     except (RuntimeError, SafetensorError, KeyError) as error:
         cause = f"{weights} does not hold weights for {name}" if weights else f"{name} cannot serve as this backbone"
         raise UserError(f"{cause}: {' '.join(str(error).split()):.200}") from error
+
+
+def _check_loaded(model: nn.Module, weights: Path) -> None:
+    """timm renames a backbone's tensors, and leaves those that the file lacks random. So compare their values."""
+
+    def signature(tensor: torch.Tensor) -> tuple[int, float, float]:
+        return tensor.numel(), tensor.min().item(), tensor.max().item()
+
+    stored = {signature(tensor) for tensor in load_file(weights).values() if tensor.numel()}
+    if missing := [name for name, tensor in model.named_parameters() if signature(tensor) not in stored]:
+        raise RuntimeError(f"it lacks {some_of(missing, 2)}")
 
 
 def _check_known(name: str) -> None:

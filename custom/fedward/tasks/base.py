@@ -16,6 +16,8 @@ from fedward.tasks.data import Dataset, Record, Source
 
 JobType = TypeVar("JobType", bound=Job)
 SourceType = TypeVar("SourceType", bound=Source)
+RecordType = TypeVar("RecordType", bound=Record)
+ModelType = TypeVar("ModelType", bound=nn.Module)
 
 
 class Batch(NamedTuple):
@@ -33,7 +35,7 @@ class Feed(NamedTuple):
     epoch: Callable[[np.random.Generator], Iterator[Step]]
 
 
-class Task(ABC, Generic[JobType, SourceType]):
+class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
     job_type: type[JobType]
     source_type: type[SourceType]
     headline: ClassVar[str]
@@ -52,19 +54,19 @@ class Task(ABC, Generic[JobType, SourceType]):
         """Write a small, learnable data set in a real layout. `site` counts from 0."""
 
     @abstractmethod
-    def build_model(self, job: JobType, backbone_weights: Path | None = None) -> nn.Module:
+    def build_model(self, job: JobType, backbone_weights: Path | None = None) -> ModelType:
         """Never downloads. A pretrained part is the model's attribute `backbone`."""
 
     @abstractmethod
-    def feed(self, records: Sequence[Record], job: JobType, model: nn.Module) -> Feed:
+    def feed(self, records: Sequence[RecordType], job: JobType, model: ModelType) -> Feed:
         """Training steps on the model's device. A site keeps its feed from round to round."""
 
     @abstractmethod
-    def loss(self, model: nn.Module, batch: Batch) -> torch.Tensor: ...
+    def loss(self, model: ModelType, batch: Batch) -> torch.Tensor: ...
 
     @abstractmethod
     def score(
-        self, records: Sequence[Record], job: JobType, model: nn.Module, threshold: float | None
+        self, records: Sequence[RecordType], job: JobType, model: ModelType, threshold: float | None
     ) -> Iterator[Statistics]:
         """Sums over samples, a batch at a time. There is a threshold only once validation has chosen it."""
 
@@ -80,7 +82,7 @@ class Task(ABC, Generic[JobType, SourceType]):
         """The timm name of the model's backbone."""
         return None
 
-    def summarize(self, records: Sequence[Record], job: JobType) -> Statistics:
+    def summarize(self, records: Sequence[RecordType], job: JobType) -> Statistics:
         """Sums over a site's training data that the server needs before the first round."""
         return {}
 
@@ -88,7 +90,7 @@ class Task(ABC, Generic[JobType, SourceType]):
         """At the server: settle what the job leaves to the sites' data, or refuse sites that do not fit together."""
         return job
 
-    def calibrate(self, model: nn.Module, job: JobType, summaries: Mapping[str, Summary]) -> None:
+    def calibrate(self, model: ModelType, job: JobType, summaries: Mapping[str, Summary]) -> None:
         """At the server: store federation-wide statistics in the initial model's buffers."""
 
     def choose_threshold(self, validation: Statistics) -> float:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -53,11 +53,14 @@ class Cache:
     check: Callable[[], None] = lambda: None
     label: str = "Preparing data"
 
+    def part(self, name: str) -> "Cache":
+        """For items of another kind, since `prepare` forgets whatever it is not given."""
+        return replace(self, folder=self.folder / name)
+
     def prepare(
         self, items: Sequence[Item], decode: Callable[[Item], Decoded], recipe: Mapping[str, Any]
     ) -> list[Entry]:
         """Each item's entry. `recipe` holds every setting that `decode` depends on. All faults are raised together."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         shelf = self.folder / digest([FORMAT, recipe])
         paths = [shelf / f"{_fingerprint(item)}.safetensors" for item in items]
         self._forget_all_but({path.name for path in paths})
@@ -91,6 +94,10 @@ class Cache:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def content_hash(array: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
 def _fingerprint(item: Decodable) -> str:

@@ -1,16 +1,18 @@
 """A site's data once read: records that point into the cache."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from fedward.core.errors import UserError, some_of
 from fedward.core.settings import Settings
 from fedward.tasks.cache import Entry
 
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
+Notes = defaultdict[str, list[str]]
 
 
 class Source(Settings):
@@ -47,8 +49,13 @@ class Dataset:
     details: dict[str, Any] = field(default_factory=dict)
     columns: tuple[str, ...] = ()
 
+    def require_samples(self, source: Source) -> None:
+        if not self.records:
+            reasons = "".join(f"\n{reason}: {some_of(names, 3)}" for reason, names in self.skipped.items())
+            raise UserError(f"{source.path} gives no labelled samples.{reasons}")
+
     def describe(self) -> dict[str, Any]:
-        patients = Counter(record.patient.casefold() for record in self.records if record.patient is not None)
+        patients = {record.patient.casefold() for record in self.records if record.patient is not None}
         return {
             "samples": sum(record.samples for record in self.records),
             "patients": len(patients),

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import numpy as np
+import tifffile
 import torch
 from PIL import Image, ImageOps
 
-from fedward.core.errors import UserError, import_extra
+from fedward.core.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 MOST_PIXELS = 64_000_000
@@ -39,9 +40,8 @@ def read_rgb(path: Path) -> Image.Image:
 
 def _mislabelled_tiff(path: Path) -> Image.Image | None:
     """CVC-ClinicDB's TIFFs claim to be grey and hold three samples, which Pillow cannot open."""
-    tifffile = import_extra("tifffile", "polyp")
     with tifffile.TiffFile(path) as file:
-        page = file.pages[0]
+        page = file.pages.first
         _check_size(path, page.imagewidth, page.imagelength)
         if (page.photometric, page.samplesperpixel, page.bitspersample) == (tifffile.PHOTOMETRIC.MINISBLACK, 3, 8):
             return Image.fromarray(np.moveaxis(page.asarray(), page.axes.index("S"), -1))

@@ -6,10 +6,10 @@ from typing import Any
 
 from fedward.core.errors import UserError
 from fedward.core.files import visible_entries
-from fedward.core.tables import LINE, read_table
+from fedward.core.tables import LINE, column_name, read_table
 
 PATIENT_ALIASES = dict.fromkeys(["patient_id", "patientid", "subject", "subject_id"], "patient")
-_PATH_ALIASES = dict.fromkeys(["image", "image_path", "file", "filename", "file_path"], "path")
+MANIFEST_ALIASES = PATIENT_ALIASES | dict.fromkeys(["image", "image_path", "file", "filename", "file_path"], "path")
 
 
 def find_manifest(path: Path) -> Path | None:
@@ -21,7 +21,7 @@ def find_manifest(path: Path) -> Path | None:
 
 def read_manifest(path: Path, label: str, aliases: Mapping[str, str]) -> list[dict[str, Any]]:
     """Its rows, with `path` resolved, a repeated row once, and `patient` None where the site has no ids at all."""
-    rows = list(read_table(path, ["path", "patient", label], PATIENT_ALIASES | _PATH_ALIASES | aliases).rows())
+    rows = list(read_table(path, ["path", "patient", label], {**MANIFEST_ALIASES, **aliases}).rows())
     if not rows:
         raise UserError(f"{path} has a header and no rows.")
     has_patients = any(row["patient"] for row in rows)
@@ -36,6 +36,18 @@ def read_manifest(path: Path, label: str, aliases: Mapping[str, str]) -> list[di
                 f"{path}, lines {first[LINE]} and {row[LINE]} list {row['path'].name} with another patient or {label}."
             )
     return [by_file[file] for file in sorted(by_file)]
+
+
+def class_names(own: Mapping[str, int]) -> dict[str, int]:
+    """The spellings of two classes, in lower case."""
+    numbers = {f"{label}{zeros}": label for label in (0, 1) for zeros in ("", ".0", ",0", ".00", ",00")}
+    return {**numbers, "false": 0, "true": 1, "no": 0, "yes": 1, **own}
+
+
+def class_of(manifest: Path, row: Mapping[str, Any], own: Mapping[str, int]) -> int:
+    if (label := class_names(own).get(column_name(row["label"]).replace("_", " "))) is None:
+        raise UserError(f"{manifest}, line {row[LINE]}: the label '{row['label']}' is none of 0, 1, {', '.join(own)}.")
+    return label
 
 
 def listed_file(manifest: Path, row: Mapping[str, Any], column: str) -> Path:

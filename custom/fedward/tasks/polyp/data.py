@@ -1,6 +1,5 @@
 """Decoding image and mask pairs into the cache."""
 
-import hashlib
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fedward.core.errors import UserError
-from fedward.tasks.cache import Cache, Decoded, Entry
+from fedward.tasks.cache import Cache, Decoded, Entry, content_hash
 from fedward.tasks.data import Dataset, Record
 from fedward.tasks.images import open_image, read_rgb
 from fedward.tasks.polyp.layouts import Pair, find_pairs
@@ -50,7 +49,7 @@ def decode(pair: Pair, side: int) -> Decoded:
         facts={
             "shape": mask.shape,
             "area": np.count_nonzero(mask) / mask.size,
-            "content": hashlib.sha256(image.tobytes()).hexdigest(),
+            "content": content_hash(np.asarray(image)),
         },
     )
 

@@ -17,7 +17,7 @@ def scaled_side(image_size: int, scale: float) -> int:
 
 
 def flipped_and_turned(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return np.rot90(pixels[:, ::-1] if rng.integers(2) else pixels, rng.integers(4))
+    return np.rot90(pixels[:, ::-1] if rng.integers(2) else pixels, int(rng.integers(4)))
 
 
 def polyp_feed(records: Sequence[Record], job: PolypJob, device: torch.device) -> Feed:

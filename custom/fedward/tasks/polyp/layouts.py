@@ -10,7 +10,7 @@ from pathlib import Path
 from fedward.core.errors import UserError, some_of
 from fedward.core.files import visible_entries
 from fedward.core.tables import LINE, column_name, read_table
-from fedward.tasks.data import SYNTHETIC_MARKER
+from fedward.tasks.data import SYNTHETIC_MARKER, Notes
 from fedward.tasks.images import is_image
 from fedward.tasks.manifest import find_manifest, listed_file, read_manifest
 
@@ -35,9 +35,6 @@ class Pair:
         return self.image, self.mask
 
 
-Skipped = defaultdict[str, list[str]]
-
-
 def find_pairs(path: Path) -> tuple[list[Pair], dict[str, list[str]]]:
     """The pairs, and the files left out for each reason."""
     if manifest := find_manifest(path):
@@ -46,7 +43,7 @@ def find_pairs(path: Path) -> tuple[list[Pair], dict[str, list[str]]]:
             Pair(row["path"], listed_file(manifest, row, "mask"), row["patient"], row.get("sequence") or None)
             for row in rows
         ], {}
-    skipped: Skipped = defaultdict(list)
+    skipped: Notes = defaultdict(list)
     root = _unwrapped(path)
     images, masks = _images_and_masks(root, skipped)
     if not images:
@@ -69,7 +66,7 @@ def _unwrapped(folder: Path) -> Path:
     return _unwrapped(entries[0]) if wrapper and column_name(entries[0].name) not in IMAGE_FOLDERS else folder
 
 
-def _images_and_masks(root: Path, skipped: Skipped) -> tuple[dict[str, Path], dict[str, Path]]:
+def _images_and_masks(root: Path, skipped: Notes) -> tuple[dict[str, Path], dict[str, Path]]:
     folders = {column_name(entry.name): entry for entry in visible_entries(root) if entry.is_dir()}
     mask_folder = next((folders.pop(name) for name in MASK_FOLDERS if name in folders), None)
     image_folder = next((folders[name] for name in IMAGE_FOLDERS if name in folders), None)
@@ -84,7 +81,7 @@ def _images_and_masks(root: Path, skipped: Skipped) -> tuple[dict[str, Path], di
     return images, {stem if stem in images else stem.removeprefix("p"): mask for stem, mask in masks.items()}
 
 
-def _one_folder(files: dict[str, Path], skipped: Skipped) -> tuple[dict[str, Path], dict[str, Path]]:
+def _one_folder(files: dict[str, Path], skipped: Notes) -> tuple[dict[str, Path], dict[str, Path]]:
     """CVC-ColonDB: the image N, its mask pN and its outline cpN."""
     images, masks = {}, {}
     for stem, file in files.items():
@@ -97,7 +94,7 @@ def _one_folder(files: dict[str, Path], skipped: Skipped) -> tuple[dict[str, Pat
     return images, masks
 
 
-def _by_stem(folder: Path, skipped: Skipped) -> dict[str, Path]:
+def _by_stem(folder: Path, skipped: Notes) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for file in visible_entries(folder):
         if is_image(file):

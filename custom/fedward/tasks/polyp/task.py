@@ -24,7 +24,7 @@ from fedward.tasks.polyp.synthetic import write_polyp_site
 SCORING_BATCH = 8
 
 
-class PolypTask(Task[PolypJob, Source]):
+class PolypTask(Task[PolypJob, Source, Record, nn.Module]):
     job_type = PolypJob
     source_type = Source
     headline = "dice"

@@ -1,0 +1,86 @@
+"""Metrics of a binary classifier from score histograms, which add up across sites."""
+
+import numpy as np
+from scipy.special import expit
+
+from fedward.core.errors import UserError
+from fedward.core.messages import Metrics, Statistics
+from fedward.tasks.base import ratio
+
+BINS = 4096
+# Bins are 0.35% of the logit wide, and finer around zero, so neither a timid nor a saturated model ties many scores.
+_SCALE, _MOST_LOGIT = 0.05, 30
+EDGES = expit(_SCALE * np.sinh(np.linspace(-1, 1, BINS + 1) * np.arcsinh(_MOST_LOGIT / _SCALE)))[:-1]
+EDGES[0] = 0
+_TINY = 1e-12
+
+
+def score_sizes(prefix: str = "") -> dict[str, int]:
+    return {f"{prefix}samples": 2, f"{prefix}loss": 2, f"{prefix}negatives": BINS, f"{prefix}positives": BINS}
+
+
+def score_samples(probabilities: np.ndarray, labels: np.ndarray, prefix: str = "") -> Statistics:
+    bins, positive = np.searchsorted(EDGES, probabilities, side="right") - 1, labels == 1
+    losses = -np.log(np.maximum(np.where(positive, probabilities, 1 - probabilities), _TINY))
+    return {
+        f"{prefix}samples": np.bincount(positive, minlength=2),
+        f"{prefix}loss": np.bincount(positive, losses, minlength=2),
+        f"{prefix}negatives": np.bincount(bins[~positive], minlength=BINS),
+        f"{prefix}positives": np.bincount(bins[positive], minlength=BINS),
+    }
+
+
+def _at_or_above(histogram: np.ndarray) -> np.ndarray:
+    return np.cumsum(histogram[::-1])[::-1]
+
+
+def binary_metrics(scores: Statistics, threshold: float, prefix: str = "") -> dict[str, int | float | None]:
+    """A score at or above `threshold` is a positive. `loss` weighs both classes equally."""
+    negatives, positives = scores[f"{prefix}negatives"], scores[f"{prefix}positives"]
+    n, p = negatives.sum(), positives.sum()
+    cut = np.searchsorted(EDGES, threshold)
+    tp, fp = positives[cut:].sum(), negatives[cut:].sum()
+    fn, tn = p - tp, n - fp
+    hits, flagged = _at_or_above(positives), _at_or_above(positives + negatives)
+    precisions = np.divide(hits, flagged, out=np.zeros(BINS), where=flagged > 0)
+    f1, other_f1 = ratio(2 * tp, 2 * tp + fp + fn) if p else None, ratio(2 * tn, 2 * tn + fp + fn) if n else None
+    class_losses = [loss / count for loss, count in zip(scores[f"{prefix}loss"], (n, p), strict=True) if count]
+    metrics = {
+        "auroc": ratio(negatives @ (hits - positives / 2), n * p),
+        "auprc": ratio(positives @ precisions, p) if n else None,
+        "accuracy": ratio(tp + tn, n + p),
+        "sensitivity": ratio(tp, p),
+        "specificity": ratio(tn, n),
+        "precision": ratio(tp, tp + fp),
+        "f1": f1,
+        "macro_f1": None if f1 is None or other_f1 is None else (f1 + other_f1) / 2,
+        "loss": ratio(sum(class_losses), len(class_losses)),
+        "samples": round(n + p),
+        "positives": round(p),
+    }
+    return {prefix + name: value for name, value in metrics.items()}
+
+
+def best_threshold(scores: Statistics, goal: str) -> float:
+    """The threshold with the best F1, or the best sensitivity plus specificity. 0.5 where a class is missing."""
+    tp, fp = _at_or_above(scores["positives"]), _at_or_above(scores["negatives"])
+    if not (tp[0] and fp[0]):
+        return 0.5
+    merit = 2 * tp / (tp + fp + tp[0]) if goal == "f1" else tp / tp[0] - fp / fp[0]
+    # Of equally good edges take the one nearest their middle logit: it leaves room on both sides.
+    tied = np.flatnonzero(merit == merit.max())
+    logits = np.log(np.maximum(EDGES[tied], _TINY)) - np.log1p(-EDGES[tied])
+    return float(EDGES[tied[np.abs(logits - (logits[0] + logits[-1]) / 2).argmin()]])
+
+
+def merit(metrics: Metrics, headline: str) -> float | None:
+    """Validation data of one class can still rank rounds, by its loss."""
+    if metrics["auroc"] is not None:
+        return metrics[headline]
+    return None if metrics["loss"] is None else -metrics["loss"]
+
+
+def require_both_classes(counts: np.ndarray, names: tuple[str, str]) -> None:
+    for count, name in zip(counts, names, strict=True):
+        if count <= 0:
+            raise UserError(f"No site has {name} training data. `fedward data check` shows each site's classes.")

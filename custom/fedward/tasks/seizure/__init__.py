@@ -1,0 +1,1 @@
+"""Seizure prediction from scalp EEG."""

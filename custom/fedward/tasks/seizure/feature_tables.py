@@ -1,0 +1,137 @@
+"""Ready-made feature tables: CSV, Parquet or NPZ, with the columns `patient` and `label`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import polars as pl
+
+from fedward.core.errors import UserError, some_of
+from fedward.core.tables import MOST_BYTES, MOST_COLUMNS, column_name, has_columns, read_table
+from fedward.tasks.cache import Cache, Decoded, Entry
+from fedward.tasks.data import Dataset
+from fedward.tasks.manifest import PATIENT_ALIASES, class_names
+from fedward.tasks.seizure.columns import in_standard_order
+from fedward.tasks.seizure.job import SeizureSource
+from fedward.tasks.seizure.people import people
+from fedward.tasks.seizure.table_lists import CLASS_NAMES
+from fedward.tasks.seizure.windows import Windows, describe_patients
+
+REQUIRED = ("patient", "label")
+ROWS_PER_RECORD = 50_000
+_BINARY_SUFFIXES = (".parquet", ".npz")
+
+
+@dataclass(frozen=True)
+class _TableFile:
+    path: Path
+    ignored: tuple[str, ...]
+
+    @property
+    def files(self) -> tuple[Path]:
+        return (self.path,)
+
+    def features_among(self, columns: Sequence[str]) -> tuple[str, ...]:
+        features = in_standard_order(set(columns) - {*REQUIRED, *self.ignored})
+        if not 0 < len(features) <= MOST_COLUMNS:
+            raise UserError(f"{self.path} has {len(features):,} feature columns. It needs 1 to {MOST_COLUMNS:,}.")
+        return features
+
+
+def is_feature_table(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix in _BINARY_SUFFIXES or (suffix in (".csv", ".tsv") and has_columns(path, REQUIRED, PATIENT_ALIASES))
+
+
+def read_feature_tables(paths: Sequence[Path], source: SeizureSource, cache: Cache) -> Dataset:
+    ignored = tuple(map(column_name, source.ignore_columns))
+    entries = cache.prepare([_TableFile(path, ignored) for path in paths], _decode, {})
+    columns = entries[0].facts["columns"]
+    for path, entry in zip(paths, entries, strict=True):
+        if differing := sorted(set(columns) ^ set(entry.facts["columns"])):
+            raise UserError(f"{paths[0]} and {path} differ in the columns {some_of(differing)}.")
+    person = people(source, {patient for entry in entries for patient in entry.facts["patients"]})
+    records = [record for entry in entries for record in _records(entry, person)]
+    classes, counts = describe_patients(records)
+    by_patient = {patient: {"interictal": own[0], "preictal": own[1]} for patient, own in sorted(counts.items())}
+    incomplete = [f"{path.name}: {n}" for path, e in zip(paths, entries, strict=True) if (n := e.facts["incomplete"])]
+    details = {"features": len(columns), "seizures": None, "classes": classes, "by_patient": by_patient}
+    skipped = {"rows with a missing or infinite feature": incomplete} if incomplete else {}
+    return Dataset(list(records), skipped, details, tuple(columns))
+
+
+def _records(entry: Entry, person: dict[str, str]) -> list[Windows]:
+    labels, records, start = entry.read("labels"), [], 0
+    for patient, count in entry.facts["patients"].items():
+        for first in range(start, start + count, ROWS_PER_RECORD):
+            own = labels[first : min(first + ROWS_PER_RECORD, start + count)]
+            channels = np.ones(len(own), np.int8)
+            records.append(Windows(entry, len(own), person[patient], labels=own, channels=channels, first_row=first))
+        start += count
+    return records
+
+
+def _decode(table: _TableFile) -> Decoded:
+    read = _read_binary if table.path.suffix.lower() in _BINARY_SUFFIXES else _read_text
+    patients, labels, columns, features = read(table)
+    patients = patients.fill_null("").str.strip_chars().str.to_lowercase()
+    known = class_names(CLASS_NAMES)
+    classes = labels.fill_null("").str.strip_chars().str.to_lowercase().replace_strict(known, default=None)
+    for problem, wrong in (("no patient", patients == ""), ("a label that is not 0 or 1", classes.is_null())):
+        if wrong.any():
+            raise UserError(f"{table.path}: data row {wrong.arg_true()[0] + 1} has {problem}.")
+    rows = pl.DataFrame({"patient": patients}).with_row_index().filter(pl.Series(np.isfinite(features).all(1)))
+    rows = rows.sort("patient", maintain_order=True)
+    order = rows["index"].to_numpy()
+    facts = {
+        "columns": columns,
+        "patients": dict(rows.group_by("patient", maintain_order=True).len().iter_rows()),
+        "incomplete": len(features) - len(order),
+    }
+    return Decoded({"features": features[order], "labels": classes.to_numpy().astype(np.int8)[order]}, facts)
+
+
+Contents = tuple[pl.Series, pl.Series, tuple[str, ...], np.ndarray]
+
+
+def _read_text(file: _TableFile) -> Contents:
+    table = read_table(file.path, REQUIRED, PATIENT_ALIASES)
+    columns = file.features_among(table.columns)
+    return table.text("patient"), table.text("label"), columns, table.numbers(columns, pl.Float32)
+
+
+def _read_binary(file: _TableFile) -> Contents:
+    if file.path.stat().st_size > MOST_BYTES:
+        raise UserError(f"{file.path} is over the limit of {MOST_BYTES // 2**30} GiB for a table.")
+    try:
+        frame = _npz_frame(file.path) if file.path.suffix.lower() == ".npz" else pl.read_parquet(file.path, glob=False)
+        frame = frame.drop("__index_level_0__", strict=False)  # pandas's row numbers
+        frame = frame.rename(lambda name: PATIENT_ALIASES.get(column_name(name), column_name(name)))
+        if missing := [name for name in REQUIRED if name not in frame.columns]:
+            raise UserError(f"{file.path} has no column {some_of(missing)}.")
+        columns = file.features_among(frame.columns)
+        if text := [
+            name for name in columns if not (frame[name].dtype.is_numeric() or frame[name].dtype == pl.Boolean)
+        ]:
+            raise UserError(f"{file.path}: the columns {some_of(text)} are not numbers. Name them in ignore_columns.")
+        features = frame.select(pl.col(columns).cast(pl.Float32)).to_numpy(order="c")
+        return frame["patient"].cast(pl.String), frame["label"].cast(pl.String), columns, features
+    except (pl.exceptions.PolarsError, ValueError, EOFError, BadZipFile) as error:
+        raise UserError(f"Cannot read {file.path} as a table: {str(error).splitlines()[0]}") from error
+
+
+def _npz_frame(path: Path) -> pl.DataFrame:
+    """Each vector is a column. A matrix is a column for each of its own, named by `columns` if that is there."""
+    with np.load(path, allow_pickle=False) as file:
+        arrays = dict(file)
+    names = arrays.pop("columns", arrays.pop("feature_names", None))
+    series = []
+    for key, array in arrays.items():
+        if array.ndim == 2:
+            own = [f"{key}_{index}" for index in range(array.shape[1])] if names is None else names.tolist()
+            series += [pl.Series(name, column) for name, column in zip(own, array.T, strict=True)]
+        else:
+            series.append(pl.Series(key, array))
+    return pl.DataFrame(series)

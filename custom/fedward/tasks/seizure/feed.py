@@ -1,0 +1,47 @@
+"""Training steps over a site's normalised rows."""
+
+from collections.abc import Iterator, Sequence
+from tempfile import TemporaryFile
+
+import numpy as np
+import torch
+
+from fedward.tasks.base import Batch, Feed, Step, device_of, shuffled_batches, steps_per_epoch
+from fedward.tasks.seizure.network import SeizureNetwork
+from fedward.tasks.seizure.windows import Windows
+
+# On a CPU, a pass over rows that fit its cache is more than twice as fast as one over all of them.
+ROWS_PER_PASS = {"cpu": 4096, "cuda": 2**20}
+
+
+def normalised_rows(records: Sequence[Windows], model: SeizureNetwork) -> tuple[torch.Tensor, torch.Tensor]:
+    """Normalised once, into a nameless file beside the cache, so that they need not fit in memory."""
+    count, device = sum(int(record.channels[record.kept].sum()) for record in records), device_of(model)
+    with TemporaryFile(dir=records[0].entry.path.parent) as file:
+        inputs = torch.from_numpy(np.memmap(file, np.float32, "w+", shape=(count, len(model.mean))))
+    targets, start = torch.empty(count), 0
+    for record in records:
+        features, labels = map(torch.from_numpy, record.rows())
+        rows = slice(start, start := start + len(labels))
+        inputs[rows], targets[rows] = model.normalise(features.to(device)), labels
+    if device.type == "cuda" and inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 2:
+        return inputs.to(device), targets.to(device)
+    return inputs, targets
+
+
+def row_feed(inputs: torch.Tensor, targets: torch.Tensor, batch_size: int | None, device: torch.device) -> Feed:
+    most = ROWS_PER_PASS[device.type]
+
+    def passes(rows: torch.Tensor, labels: torch.Tensor) -> Step:
+        for part, own in zip(rows.split(most), labels.split(most), strict=True):
+            yield Batch(part.to(device), own.to(device), len(own) / len(labels))
+
+    def epoch(rng: np.random.Generator) -> Iterator[Step]:
+        if batch_size is None:
+            yield passes(inputs, targets)
+            return
+        for indices in shuffled_batches(len(targets), batch_size, rng):
+            chosen = torch.from_numpy(indices).to(inputs.device)
+            yield passes(inputs.index_select(0, chosen), targets[chosen])
+
+    return Feed(steps_per_epoch(len(targets), batch_size), epoch)

@@ -1,0 +1,127 @@
+"""From a folder of recordings and seizure lists to labelled windows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedward.core.errors import UserError
+from fedward.tasks.cache import Cache, Entry
+from fedward.tasks.data import Dataset, Notes
+from fedward.tasks.seizure import inventory
+from fedward.tasks.seizure.columns import FEATURES, WINDOW_SECONDS
+from fedward.tasks.seizure.extraction import LEAST_RATE, Filters, Stretch, extract_stretch, stretches_of
+from fedward.tasks.seizure.job import SeizureJob, SeizureSource
+from fedward.tasks.seizure.listings import Listing
+from fedward.tasks.seizure.montage import choose_channels
+from fedward.tasks.seizure.recordings import Recording, survey_recording
+from fedward.tasks.seizure.survey import Survey
+from fedward.tasks.seizure.timeline import INTERICTAL, PREICTAL, UNLABELLED, Span, Timeline
+from fedward.tasks.seizure.windows import Windows, describe_patients
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    stretch: Stretch
+    patient: str
+    labels: np.ndarray
+    timing: dict[str, Any]
+
+
+def read_recordings(
+    recordings: Sequence[Path],
+    listings: Sequence[Listing],
+    vouched: Sequence[Path],
+    source: SeizureSource,
+    job: SeizureJob,
+    cache: Cache,
+) -> Dataset:
+    notes: Notes = defaultdict(list)
+    entries = cache.part("surveys").prepare([Recording(path) for path in recordings], survey_recording, {})
+    surveys = {path: Survey.model_validate(entry.facts) for path, entry in zip(recordings, entries, strict=True)}
+    stretches = {path: _stretches(path, survey, source, notes) for path, survey in surveys.items()}
+    spans = inventory.spans_by_patient(surveys, listings, vouched, source, notes)
+    labelled = [part for patient, own in spans.items() for part in _labelled(patient, own, stretches, job, notes)]
+    filters = Filters(job.highpass_hz, job.lowpass_hz, (source.mains_hz,) if source.mains_hz else (50, 60))
+    extract = partial(extract_stretch, filters=filters)
+    entries = cache.prepare([part.stretch for part in labelled], extract, asdict(filters))
+    records = [record for pair in zip(labelled, entries, strict=True) if (record := _windows(*pair)).samples]
+    return Dataset(list(records), dict(notes), _details(spans, surveys, records, entries), FEATURES)
+
+
+def _stretches(path: Path, survey: Survey, source: SeizureSource, notes: Notes) -> list[Stretch]:
+    try:
+        if survey.fault:
+            raise UserError(survey.fault)
+        channels, standard = choose_channels(survey.signals, source.blank_unit, LEAST_RATE)
+    except UserError as error:
+        notes[f"refused: {error}"].append(path.name)
+        return []
+    stretches = list(stretches_of(Recording(path), channels, survey.pieces))
+    if not stretches:
+        notes[f"refused: it is shorter than one window of {WINDOW_SECONDS} s"].append(path.name)
+    if not standard:
+        notes["has no standard bipolar pair, so its channels are used as recorded"].append(path.name)
+    if survey.truncated:
+        notes["shorter than its header says; read as far as it goes"].append(path.name)
+    return stretches
+
+
+def _labelled(
+    patient: str, spans: Sequence[Span], stretches: Mapping[Path, list[Stretch]], job: SeizureJob, notes: Notes
+) -> Iterator[_Labelled]:
+    timeline = Timeline([span for span in spans if span.label is None], job, notes)
+    for span in spans:
+        if span.path not in stretches:
+            notes["listed, but not there"].append(span.path.name)
+        for stretch in stretches.get(span.path, []):
+            if span.label is not None:
+                yield _Labelled(stretch, patient, np.full(stretch.windows, span.label, np.int8), {})
+                continue
+            labels, coming = timeline.label(span.path, stretch.onsets)
+            clock, start = timeline.places[span.path]
+            if (labels != UNLABELLED).any():
+                timing = {"clock": clock, "begins": start + stretch.onsets, "coming": coming}
+                yield _Labelled(stretch, patient, labels, timing)
+
+
+def _windows(part: _Labelled, entry: Entry) -> Windows:
+    channels = np.array(entry.facts["channels"])
+    samples = int(((part.labels != UNLABELLED) & (channels > 0)).sum())
+    links = (f"signal:{entry.facts['content']}",)
+    return Windows(entry, samples, part.patient, links, labels=part.labels, channels=channels, **part.timing)
+
+
+def _details(
+    spans: Mapping[str, Sequence[Span]],
+    surveys: Mapping[Path, Survey],
+    records: Sequence[Windows],
+    entries: list[Entry],
+) -> dict[str, Any]:
+    classes, counts = describe_patients(records)
+    by_patient = {}
+    for patient, own in spans.items():
+        seconds = sum(piece.seconds for span in own if span.path in surveys for piece in surveys[span.path].pieces)
+        windows = counts.get(patient, Counter())
+        by_patient[patient] = {
+            "hours": seconds / 3600,
+            "seizures": sum(len(span.seizures) for span in own),
+            "interictal": windows[INTERICTAL],
+            "preictal": windows[PREICTAL],
+            "unlabelled": int(seconds // WINDOW_SECONDS) - windows.total(),
+        }
+    return {
+        "recordings": len(surveys),
+        "hours": sum(row["hours"] for row in by_patient.values()),
+        "seizures": sum(row["seizures"] for row in by_patient.values()),
+        "classes": classes,
+        "class_hours": {name: count * WINDOW_SECONDS / 3600 for name, count in classes.items()},
+        "dropped_channel_windows": {
+            kind: sum(entry.facts[kind] for entry in entries) for kind in ("flat", "saturated")
+        },
+        "by_patient": by_patient,
+    }

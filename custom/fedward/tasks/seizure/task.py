@@ -1,0 +1,128 @@
+"""The seizure task."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from fedward.core.errors import UserError, some_of
+from fedward.core.messages import Metrics, Statistics, Summary, pool
+from fedward.tasks import binary
+from fedward.tasks.base import Batch, Feed, Task, device_of, ratio
+from fedward.tasks.cache import Cache
+from fedward.tasks.data import Dataset
+from fedward.tasks.seizure.alarms import EVENT_COUNTS, Scored, count_events
+from fedward.tasks.seizure.columns import FEATURES, RATE, WINDOW_SECONDS
+from fedward.tasks.seizure.data import read_eeg
+from fedward.tasks.seizure.feed import ROWS_PER_PASS, normalised_rows, row_feed
+from fedward.tasks.seizure.job import SeizureJob, SeizureSource
+from fedward.tasks.seizure.network import SeizureNetwork, row_moments
+from fedward.tasks.seizure.synthetic import write_eeg_site
+from fedward.tasks.seizure.windows import Windows
+
+LABELS = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "seizures_warned": "Share warned of",
+    "seizures": "Seizures",
+    "false_alarms_per_hour": "False alarms an hour",
+    "samples": "Windows",
+}
+
+
+class SeizureTask(Task[SeizureJob, SeizureSource, Windows, SeizureNetwork]):
+    job_type = SeizureJob
+    source_type = SeizureSource
+    headline = "auroc"
+    labels = LABELS
+    score_sizes = binary.score_sizes() | {"events": len(EVENT_COUNTS)}
+
+    def read(self, source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
+        return read_eeg(source, job, cache)
+
+    def synthesize(self, folder: Path, site: int, rng: np.random.Generator) -> None:
+        write_eeg_site(folder, site, rng)
+
+    def summarize(self, records: Sequence[Windows], job: SeizureJob) -> Statistics:
+        return pool(row_moments(*record.rows(), job.compress) for record in records)
+
+    def agree(self, job: SeizureJob, summaries: Mapping[str, Summary]) -> SeizureJob:
+        columns = Counter(summary.columns for summary in summaries.values()).most_common(1)[0][0]
+        if differences := [
+            _difference(site, s.columns, columns) for site, s in summaries.items() if s.columns != columns
+        ]:
+            usual = some_of([site for site, summary in summaries.items() if summary.columns == columns])
+            raise UserError(f"The sites' feature columns differ. Compared with {usual}: {'; '.join(differences)}.")
+        binary.require_both_classes(
+            pool(summary.statistics for summary in summaries.values())["rows"], ("interictal", "preictal")
+        )
+        return job.model_copy(update={"features": columns})
+
+    def build_model(self, job: SeizureJob, backbone_weights: Path | None = None) -> SeizureNetwork:
+        return SeizureNetwork(len(job.features or FEATURES), job.compress)
+
+    def calibrate(self, model: SeizureNetwork, job: SeizureJob, summaries: Mapping[str, Summary]) -> None:
+        model.calibrate(pool(summary.statistics for summary in summaries.values()))
+
+    def feed(self, records: Sequence[Windows], job: SeizureJob, model: SeizureNetwork) -> Feed:
+        return row_feed(*normalised_rows(records, model), job.batch_size, device_of(model))
+
+    def loss(self, model: SeizureNetwork, batch: Batch) -> torch.Tensor:
+        logits = model.layers(batch.inputs)[:, 0].float()
+        return functional.binary_cross_entropy_with_logits(logits, batch.targets, pos_weight=model.positive_weight)
+
+    def score(
+        self, records: Sequence[Windows], job: SeizureJob, model: SeizureNetwork, threshold: float | None
+    ) -> Iterator[Statistics]:
+        timed = []
+        for record in records:
+            kept, probabilities = record.kept, window_probabilities(record, model)
+            yield binary.score_samples(probabilities, record.labels[kept])
+            if threshold is not None and record.begins is not None and record.coming is not None:
+                clock, flagged = (record.patient, record.clock), probabilities >= threshold
+                timed.append(Scored(clock, record.begins[kept], flagged, record.labels[kept], record.coming[kept]))
+        yield {"samples": np.zeros(2), "events": count_events(timed, job)}
+
+    def choose_threshold(self, validation: Statistics) -> float:
+        return binary.best_threshold(validation, "youden")
+
+    def metrics(self, scores: Statistics, threshold: float) -> Metrics:
+        seizures, warned, false_alarms, hours = scores["events"]
+        return binary.binary_metrics(scores, threshold) | {
+            "seizures": round(seizures) if seizures or hours else None,
+            "seizures_warned": ratio(warned, seizures),
+            "false_alarms_per_hour": ratio(false_alarms, hours),
+        }
+
+    def merit(self, metrics: Metrics) -> float | None:
+        return binary.merit(metrics, self.headline)
+
+    def preprocessing(self, job: SeizureJob, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        return {
+            "signal": {"unit": "uV", "rate_hz": RATE, "window_seconds": WINDOW_SECONDS, "montage": "bipolar"},
+            "band_hz": [job.highpass_hz, job.lowpass_hz],
+            "features": job.features,
+            "transform": "asinh" if job.compress else None,
+            "normalisation": {"mean": weights["mean"].tolist(), "std": weights["deviation"].tolist()},
+        }
+
+
+def window_probabilities(record: Windows, model: SeizureNetwork) -> np.ndarray:
+    """For each kept window, the mean over its channels."""
+    device, channels = device_of(model), record.channels[record.kept]
+    parts = torch.from_numpy(record.rows()[0]).split(ROWS_PER_PASS[device.type])
+    rows = torch.cat([model(part.to(device)) for part in parts]).double().sigmoid().cpu().numpy()
+    return np.add.reduceat(rows, np.cumsum(channels) - channels) / channels
+
+
+def _difference(site: str, own: Sequence[str], usual: Sequence[str]) -> str:
+    lacks, adds = sorted(set(usual) - set(own)), sorted(set(own) - set(usual))
+    parts = [f"{verb} {some_of(names, 20)}" for verb, names in (("lacks", lacks), ("also has", adds)) if names]
+    return f"{site} {' and '.join(parts)}"
