@@ -27,6 +27,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/round_overhead.py
 	$(BIN)/python benchmarks/eeg_features.py
 	$(BIN)/python benchmarks/seizure_epoch.py
+	$(BIN)/python benchmarks/pain_speed.py
 
 generated: $(INSTALLED)
 	$(BIN)/python scripts/generate.py

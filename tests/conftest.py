@@ -37,6 +37,12 @@ def eeg_sites(tmp_path_factory):
     return write_sites("seizure", tmp_path_factory.mktemp("eeg"), 4)
 
 
+@pytest.fixture(scope="session")
+def pain_sites(tmp_path_factory):
+    """In UNBC's layout, BioVid's and OpenFace's."""
+    return write_sites("pain", tmp_path_factory.mktemp("pain"), 3)
+
+
 @pytest.fixture
 def fedward(monkeypatch, capsys):
     """Runs the command line in this process, and returns its exit status, output and errors."""

@@ -109,3 +109,12 @@ def test_a_seizure_job_on_edf_files_is_the_same_through_both_engines(eeg_sites, 
     assert history.test == run_in_process(job, settings, tmp_path / "local").test
     assert_same_weights(read_model(tmp_path / "nvflare")[0], read_model(tmp_path / "local")[0])
     assert history.test.pooled["auroc"] > 0.7
+
+
+def test_unbc_and_biovid_sites_federate_and_are_scored_apart(pain_sites, tmp_path):
+    job = jobs.find_job("pain-fedavg")[0].quickened()
+    sites = {"unbc": pain_sites["site-1"], "biovid": pain_sites["site-2"]}
+    test = simulator.run_in_simulator(job, simulated_sites(job, sites), tmp_path).test
+    assert min(test.sites[site]["f1"] for site in sites) > 0.9
+    assert test.pooled["samples"] == sum(test.sites[site]["samples"] for site in sites)
+    assert ("clip_f1" in test.sites["unbc"], "clip_f1" in test.sites["biovid"]) == (False, True)

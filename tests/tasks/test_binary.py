@@ -39,7 +39,7 @@ def test_one_class_leaves_metrics_undefined_and_rounds_still_rank():
     metrics = binary.binary_metrics(scores, binary.best_threshold(scores, "f1"))
     assert [metrics[name] for name in ("auroc", "auprc", "sensitivity", "f1", "macro_f1")] == [None] * 5
     assert metrics["specificity"] == pytest.approx(2 / 3)
-    assert binary.merit(metrics, "auroc") == -metrics["loss"]
+    assert binary.merit(metrics | {"loss": 0.1}, "auroc") > binary.merit(metrics, "auroc")
 
 
 @pytest.mark.parametrize("goal", ["f1", "youden"])

@@ -10,7 +10,7 @@ from fedward.core.errors import RunFailed, UserError
 from fedward.core.progress import log
 
 app = group("Train medical models across hospitals, without patient data leaving any of them.")
-for command in (run.demo, run.simulate, model.evaluate):
+for command in (run.demo, run.simulate, model.evaluate, model.explain):
     app.command()(command)
 app.add_typer(data.app, name="data")
 app.add_typer(job.app, name="job")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-TaskName = Annotated[str, Argument(metavar="TASK", help="polyp or seizure.")]
+TaskName = Annotated[str, Argument(metavar="TASK", help="polyp, seizure or pain.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder, a manifest, or a YAML file with its path and options.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, or the run folder that holds it.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a job setting. Repeatable.")]

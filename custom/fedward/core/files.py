@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -59,7 +59,7 @@ def visible_entries(folder: Path) -> list[Path]:
     return sorted(entries, key=lambda entry: entry.name)
 
 
-def visible_files(folder: Path, skipped_folders: Collection[str] = ()) -> list[Path]:
+def visible_files(folder: Path, skips_folder: Callable[[str], bool] = lambda name: False) -> list[Path]:
     """All files below a folder. Links are followed, each folder once."""
     files, pending, seen = [], [folder], set()
     while pending:
@@ -68,6 +68,19 @@ def visible_files(folder: Path, skipped_folders: Collection[str] = ()) -> list[P
             for entry in visible_entries(current):
                 if not entry.is_dir():
                     files.append(entry)
-                elif entry.name not in skipped_folders:
+                elif not skips_folder(entry.name):
                     pending.append(entry)
     return sorted(files)
+
+
+def unwrapped(folder: Path) -> Path:
+    """Unpacking an archive often leaves the data a folder down."""
+    entries = visible_entries(folder)
+    is_wrapper = len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink()
+    return unwrapped(entries[0]) if is_wrapper else folder
+
+
+def subfolder(parent: Path, name: str) -> Path | None:
+    """The folder of that lower-case name, in any case, and the inner one where it is nested twice."""
+    found = next((entry for entry in visible_entries(parent) if entry.name.lower() == name and entry.is_dir()), None)
+    return found and (subfolder(found, name) or found)

@@ -78,9 +78,10 @@ class Job(Settings):
     def _quick_settings_hold(self) -> Self:
         if self.quick:
             try:
-                self.quickened()
+                checked = self.quickened().model_dump(mode="json")
             except UserError as error:
                 raise ValueError(str(error)) from error
+            self.quick.update({key: checked[key_name(key)] for key in self.quick})  # YAML left them as text
         return self
 
     @property

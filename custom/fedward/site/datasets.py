@@ -35,15 +35,21 @@ def open_dataset(
         raise UserError(f"No permission to use {error.filename}. Grant it to this user.") from error
 
 
+def open_usable_dataset(job: Job, source: Source, name: str) -> Dataset:
+    """For a command that a user runs beside the data: it names what was skipped, which a site's log must not."""
+    dataset = open_dataset(job, source, name)
+    dataset.require_samples(source)
+    for reason, files in dataset.skipped.items():
+        log.info("%s: %s: %s", name, reason, some_of(files, 3))
+    return dataset
+
+
 def simulated_sites(job: Job, data: Mapping[str, str | Path], threads: int | None = None) -> SiteSettings:
     """Settings for sites on this machine. Their data is prepared here, so that a fault is named before any training."""
     if job.quorum and job.quorum > len(data):
         raise UserError(f"The job's quorum is {job.quorum}, but the sites number {len(data)}. Add sites or lower it.")
     sources = {name: read_source(job.task, path) for name, path in data.items()}
     for name, source in sources.items():
-        dataset = open_dataset(job, source, name)
-        dataset.require_samples(source)
-        for reason, files in dataset.skipped.items():
-            log.info("%s: %s: %s", name, reason, some_of(files, 3))
+        open_usable_dataset(job, source, name)
     sites = {name: SiteSettings(data={job.task: source.model_dump(mode="json")}) for name, source in sources.items()}
     return SiteSettings(sites=sites, threads=threads, cache=default_cache())

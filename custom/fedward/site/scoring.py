@@ -13,11 +13,11 @@ from fedward.core.job import Job
 from fedward.core.messages import Statistics, pool
 from fedward.core.model_file import ModelCard, read_model
 from fedward.core.progress import Progress
-from fedward.site.datasets import open_dataset
+from fedward.site.datasets import open_usable_dataset
 from fedward.site.hardware import choose_device, place
 from fedward.site.settings import read_source
 from fedward.tasks import get_task, parse_job
-from fedward.tasks.data import Record
+from fedward.tasks.data import Record, Source
 from fedward.tasks.weights import set_weights
 
 
@@ -52,13 +52,16 @@ def load_model(path: Path) -> tuple[nn.Module, Job, ModelCard]:
     return model.eval(), job, card
 
 
+def load_samples(job: Job, data: Path) -> tuple[Source, list[Record]]:
+    source = read_source(job.task, data)
+    return source, open_usable_dataset(job, source, data.name).records
+
+
 def evaluate(model_path: Path, data: Path) -> dict[str, Any]:
     """The task's metrics over all of `data`, at the model's own threshold."""
     model, job, card = load_model(model_path)
-    source = read_source(job.task, data)
-    dataset = open_dataset(job, source, data.name)
-    dataset.require_samples(source)
-    scores = score_records(dataset.records, job, model, card.threshold, "Scoring")
+    source, records = load_samples(job, data)
+    scores = score_records(records, job, model, card.threshold, "Scoring")
     return {
         "task": job.task,
         **get_task(job.task).metrics(scores, card.threshold),

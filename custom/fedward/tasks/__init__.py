@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 TASKS = {
     "polyp": "fedward.tasks.polyp.task:PolypTask",
     "seizure": "fedward.tasks.seizure.task:SeizureTask",
+    "pain": "fedward.tasks.pain.task:PainTask",
 }
 
 

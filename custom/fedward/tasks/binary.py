@@ -1,10 +1,12 @@
 """Metrics of a binary classifier from score histograms, which add up across sites."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy.special import expit
 
 from fedward.core.errors import UserError
-from fedward.core.messages import Metrics, Statistics
+from fedward.core.messages import Metrics, Statistics, Summary, pool
 from fedward.tasks.base import ratio
 
 BINS = 4096
@@ -74,13 +76,16 @@ def best_threshold(scores: Statistics, goal: str) -> float:
 
 
 def merit(metrics: Metrics, headline: str) -> float | None:
-    """Validation data of one class can still rank rounds, by its loss."""
-    if metrics["auroc"] is not None:
-        return metrics[headline]
-    return None if metrics["loss"] is None else -metrics["loss"]
+    """The loss settles ties, which are common on little data, and ranks rounds where validation has one class."""
+    if metrics["loss"] is None:
+        return None
+    return ((metrics[headline] or 0) if metrics["auroc"] is not None else 0) - 1e-9 * metrics["loss"]
 
 
-def require_both_classes(counts: np.ndarray, names: tuple[str, str]) -> None:
+def class_counts(summaries: Mapping[str, Summary], names: tuple[str, str]) -> np.ndarray:
+    """The federation's training samples of each class. A site may have one class, but not the federation."""
+    counts = pool(summary.statistics for summary in summaries.values())["classes"]
     for count, name in zip(counts, names, strict=True):
         if count <= 0:
             raise UserError(f"No site has {name} training data. `fedward data check` shows each site's classes.")
+    return counts

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -42,6 +43,11 @@ class Entry:
     def read(self, name: str, rows: slice | None = None) -> np.ndarray:
         with safe_open(self.path, "numpy") as file:
             return file.get_tensor(name) if rows is None else file.get_slice(name)[rows]
+
+    def scratch(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        """An array in a nameless file beside this entry: it need not fit in memory, and it ends with the process."""
+        with TemporaryFile(dir=self.path.parent) as file:
+            return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
 @dataclass(frozen=True)

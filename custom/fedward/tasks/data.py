@@ -21,8 +21,12 @@ class Source(Settings):
     path: Path = Field(description="A folder in a known layout, or a manifest.")
 
     @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @property
     def synthetic(self) -> bool:
-        return ((self.path if self.path.is_dir() else self.path.parent) / SYNTHETIC_MARKER).exists()
+        return any((folder / SYNTHETIC_MARKER).exists() for folder in (self.folder, *self.folder.parents))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedward.core.errors import UserError, some_of
-from fedward.core.files import visible_entries
+from fedward.core.files import unwrapped, visible_entries
 from fedward.core.tables import LINE, column_name, read_table
 from fedward.tasks.data import SYNTHETIC_MARKER, Notes
 from fedward.tasks.images import is_image
@@ -44,7 +44,9 @@ def find_pairs(path: Path) -> tuple[list[Pair], dict[str, list[str]]]:
             for row in rows
         ], {}
     skipped: Notes = defaultdict(list)
-    root = _unwrapped(path)
+    root = unwrapped(path)
+    if column_name(root.name) in IMAGE_FOLDERS and root != path:
+        root = root.parent
     images, masks = _images_and_masks(root, skipped)
     if not images:
         raise UserError(
@@ -57,13 +59,6 @@ def find_pairs(path: Path) -> tuple[list[Pair], dict[str, list[str]]]:
         skipped["mask without an image"] = unused
     sequences = _sequences(root, images)
     return [Pair(image, masks[stem], None, sequences.get(stem)) for stem, image in images.items()], dict(skipped)
-
-
-def _unwrapped(folder: Path) -> Path:
-    """Unpacking an archive often leaves the data one folder down."""
-    entries = visible_entries(folder)
-    wrapper = len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink()
-    return _unwrapped(entries[0]) if wrapper and column_name(entries[0].name) not in IMAGE_FOLDERS else folder
 
 
 def _images_and_masks(root: Path, skipped: Notes) -> tuple[dict[str, Path], dict[str, Path]]:

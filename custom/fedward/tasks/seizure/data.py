@@ -46,7 +46,7 @@ def _read(source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
         return read_recordings([clip.path for clip in clips], clips, [], source, job, cache)
     if path.is_file() and not inventory.is_list(path):
         return read_feature_tables([path], source, cache)
-    files = visible_files(path if path.is_dir() else path.parent, _NOT_SOURCE_DATA)
+    files = visible_files(source.folder, lambda name: name in _NOT_SOURCE_DATA)
     recordings = [file for file in files if is_recording(file)]
     listings, vouched = inventory.read_lists(files if path.is_dir() else [path], recordings)
     if recordings or listings:

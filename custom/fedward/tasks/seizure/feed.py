@@ -1,7 +1,6 @@
 """Training steps over a site's normalised rows."""
 
 from collections.abc import Iterator, Sequence
-from tempfile import TemporaryFile
 
 import numpy as np
 import torch
@@ -15,10 +14,8 @@ ROWS_PER_PASS = {"cpu": 4096, "cuda": 2**20}
 
 
 def normalised_rows(records: Sequence[Windows], model: SeizureNetwork) -> tuple[torch.Tensor, torch.Tensor]:
-    """Normalised once, into a nameless file beside the cache, so that they need not fit in memory."""
     count, device = sum(int(record.channels[record.kept].sum()) for record in records), device_of(model)
-    with TemporaryFile(dir=records[0].entry.path.parent) as file:
-        inputs = torch.from_numpy(np.memmap(file, np.float32, "w+", shape=(count, len(model.mean))))
+    inputs = torch.from_numpy(records[0].entry.scratch((count, len(model.mean)), np.float32))
     targets, start = torch.empty(count), 0
     for record in records:
         features, labels = map(torch.from_numpy, record.rows())

@@ -69,7 +69,7 @@ def spans_by_patient(
     source: SeizureSource,
     notes: Notes,
 ) -> dict[str, list[Span]]:
-    root = source.path if source.path.is_dir() else source.path.parent
+    root = source.folder
     by_path: dict[Path, list[Listing]] = defaultdict(list)
     by_folder: dict[Path, set[str]] = defaultdict(set)
     for listing in listings:

@@ -29,8 +29,8 @@ class SeizureNetwork(nn.Module):
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return self.layers(self.normalise(features))[:, 0]
 
-    def calibrate(self, moments: Statistics) -> None:
-        negatives, positives = moments["rows"]
+    def calibrate(self, classes: np.ndarray, moments: Statistics) -> None:
+        negatives, positives = classes
         mean = moments["sum"] / (negatives + positives)
         deviation = np.sqrt(np.maximum(moments["squares"] / (negatives + positives) - mean**2, 0))
         constant = deviation <= 1e-6 * np.abs(mean)
@@ -42,7 +42,7 @@ class SeizureNetwork(nn.Module):
 def row_moments(features: np.ndarray, labels: np.ndarray, compress: bool) -> Statistics:
     values = (np.arcsinh(features) if compress else features).astype(np.float64)
     return {
-        "rows": np.bincount(labels, minlength=2),
+        "classes": np.bincount(labels, minlength=2),
         "sum": values.sum(0),
         "squares": np.einsum("ij,ij->j", values, values),
     }

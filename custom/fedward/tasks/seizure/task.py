@@ -60,16 +60,14 @@ class SeizureTask(Task[SeizureJob, SeizureSource, Windows, SeizureNetwork]):
         ]:
             usual = some_of([site for site, summary in summaries.items() if summary.columns == columns])
             raise UserError(f"The sites' feature columns differ. Compared with {usual}: {'; '.join(differences)}.")
-        binary.require_both_classes(
-            pool(summary.statistics for summary in summaries.values())["rows"], ("interictal", "preictal")
-        )
         return job.model_copy(update={"features": columns})
 
     def build_model(self, job: SeizureJob, backbone_weights: Path | None = None) -> SeizureNetwork:
         return SeizureNetwork(len(job.features or FEATURES), job.compress)
 
     def calibrate(self, model: SeizureNetwork, job: SeizureJob, summaries: Mapping[str, Summary]) -> None:
-        model.calibrate(pool(summary.statistics for summary in summaries.values()))
+        moments = pool(summary.statistics for summary in summaries.values())
+        model.calibrate(binary.class_counts(summaries, ("interictal", "preictal")), moments)
 
     def feed(self, records: Sequence[Windows], job: SeizureJob, model: SeizureNetwork) -> Feed:
         return row_feed(*normalised_rows(records, model), job.batch_size, device_of(model))

@@ -1,0 +1,1 @@
+"""Pain detection from faces."""

@@ -1,0 +1,108 @@
+"""The pain task."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from fedward.core.messages import Metrics, Statistics, Summary, pool
+from fedward.tasks import binary
+from fedward.tasks.base import Batch, Feed, Task, device_of
+from fedward.tasks.cache import Cache
+from fedward.tasks.data import Dataset
+from fedward.tasks.pain import models
+from fedward.tasks.pain.data import Faces, read_faces
+from fedward.tasks.pain.feed import face_feed
+from fedward.tasks.pain.framing import FRAMED_EYES
+from fedward.tasks.pain.job import PainJob, PainSource
+from fedward.tasks.pain.models import PainNetwork
+from fedward.tasks.pain.synthetic import write_pain_site
+
+SCORING_BATCH = 32
+LABELS = {
+    "f1": "F1",
+    "macro_f1": "Macro F1",
+    "precision": "Precision",
+    "recall": "Recall",
+    "auroc": "AUROC",
+    "samples": "Frames",
+    "clip_f1": "F1 by clip",
+    "clip_auroc": "AUROC by clip",
+    "clip_samples": "Clips",
+}
+
+
+class PainTask(Task[PainJob, PainSource, Faces, PainNetwork]):
+    job_type = PainJob
+    source_type = PainSource
+    headline = "f1"
+    labels = LABELS
+    score_sizes = binary.score_sizes() | binary.score_sizes("clip_")
+
+    def read(self, source: PainSource, job: PainJob, cache: Cache) -> Dataset:
+        return read_faces(source, job, cache)
+
+    def synthesize(self, folder: Path, site: int, rng: np.random.Generator) -> None:
+        write_pain_site(folder, site, rng)
+
+    def backbone(self, job: PainJob) -> str | None:
+        return models.backbone_name(job)
+
+    def build_model(self, job: PainJob, backbone_weights: Path | None = None) -> PainNetwork:
+        return models.build_model(job, backbone_weights)
+
+    def summarize(self, records: Sequence[Faces], job: PainJob) -> Statistics:
+        return pool({"classes": np.bincount(record.labels, minlength=2)} for record in records)
+
+    def calibrate(self, model: PainNetwork, job: PainJob, summaries: Mapping[str, Summary]) -> None:
+        counts = binary.class_counts(summaries, ("no-pain", "pain"))
+        if job.balance:
+            model.class_weights.copy_(torch.from_numpy(counts.sum() / (2 * counts)))
+
+    def feed(self, records: Sequence[Faces], job: PainJob, model: PainNetwork) -> Feed:
+        return face_feed(records, job, device_of(model))
+
+    def loss(self, model: PainNetwork, batch: Batch) -> torch.Tensor:
+        # Not torch's weighted mean: it divides by the batch's own weights, which undoes them at a one-class site.
+        logits = model(batch.inputs).float()
+        return functional.cross_entropy(logits, batch.targets, model.class_weights, reduction="none").mean()
+
+    def score(
+        self, records: Sequence[Faces], job: PainJob, model: PainNetwork, threshold: float | None
+    ) -> Iterator[Statistics]:
+        for record in records:
+            probabilities = pain_probabilities(record, model)
+            scores = binary.score_samples(probabilities, record.labels)
+            if record.is_video:
+                scores |= binary.score_samples(probabilities.mean(keepdims=True), record.labels[:1], "clip_")
+            yield scores
+
+    def choose_threshold(self, validation: Statistics) -> float:
+        return binary.best_threshold(validation, "f1")
+
+    def metrics(self, scores: Statistics, threshold: float) -> Metrics:
+        metrics = binary.binary_metrics(scores, threshold)
+        if scores["clip_samples"].any():
+            metrics |= binary.binary_metrics(scores, threshold, "clip_")
+        return {name.replace("sensitivity", "recall"): value for name, value in metrics.items()}
+
+    def merit(self, metrics: Metrics) -> float | None:
+        return binary.merit(metrics, self.headline)
+
+    def preprocessing(self, job: PainJob, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        return {
+            "input": "a grey face, masked to an oval",
+            "resize": [job.side, job.side],
+            "eyes": [[eye.real, eye.imag] for eye in FRAMED_EYES],
+            "normalisation": "each face to mean 0 and deviation 1",
+        }
+
+
+@torch.no_grad()
+def pain_probabilities(record: Faces, model: PainNetwork) -> np.ndarray:
+    batches = torch.from_numpy(record.pixels()).split(SCORING_BATCH)
+    logits = torch.cat([model(models.face_input(batch.to(device_of(model)))) for batch in batches])
+    return logits.double().softmax(1)[:, 1].cpu().numpy()
