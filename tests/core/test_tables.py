@@ -20,6 +20,7 @@ def table(folder, text, encoding="utf-8"):
     [
         "patient,value\n007,1.5\n7,-2\n",
         "\ufeffpatient,value\r\n007,1.5\r\n7,-2",
+        "patient,value\r007,1.5\r7,-2\r",
         "patient;value\n007;1,5\n7;−2\n",
         "Patient ID\tVALUE\n007\t1,5\n7\t-2\n",
         'Export of ward 3, "final\n\n patient , value \n\n 007 , 1.5\n,\n7, "-2"\n\n',

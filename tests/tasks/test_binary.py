@@ -15,7 +15,7 @@ def test_pooled_metrics_are_scikit_learns_on_the_pooled_scores(seed, centre, spr
     labels = (rng.random(3000) < prevalence).astype(int)
     scores = expit(centre + spread * (rng.normal(size=3000) + separation * (labels - 0.5) + np.arange(3000) // 1000))
     pooled = pool(binary.score_samples(*site) for site in zip(np.split(scores, 3), np.split(labels, 3), strict=True))
-    threshold = binary.best_threshold(pooled, "youden")
+    threshold = binary.best_threshold(pooled, "balanced accuracy")
     ours, predicted = binary.binary_metrics(pooled, threshold), scores >= threshold
     assert ours["auroc"] == pytest.approx(reference.roc_auc_score(labels, scores), abs=0.001)
     assert ours["auprc"] == pytest.approx(reference.average_precision_score(labels, scores), abs=0.02)
@@ -42,7 +42,13 @@ def test_one_class_leaves_metrics_undefined_and_rounds_still_rank():
     assert binary.merit(metrics | {"loss": 0.1}, "auroc") > binary.merit(metrics, "auroc")
 
 
-@pytest.mark.parametrize("goal", ["f1", "youden"])
-def test_the_threshold_lies_midway_in_a_clear_gap(goal):
-    scores = binary.score_samples(expit(np.array([-3, -1, 5, 6.0])), np.array([0, 0, 1, 1]))
-    assert binary.best_threshold(scores, goal) == pytest.approx(expit(2), abs=0.01)
+@pytest.mark.parametrize("goal", ["f1", "balanced accuracy"])
+def test_the_threshold_leaves_one_half_only_as_far_as_the_data_shows(goal):
+    def threshold(copies):
+        probabilities, labels = np.repeat(
+            [[0.1] * 5 + [0.6, 0.95, 0.95] + [0.9] * 6 + [0.05] * 2, [0] * 8 + [1] * 8], copies, 1
+        )
+        return binary.best_threshold(binary.score_samples(probabilities, labels), goal)
+
+    assert threshold(1) == pytest.approx(0.5, abs=0.001)
+    assert threshold(1000) == pytest.approx(0.6, abs=0.002)

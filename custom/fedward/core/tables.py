@@ -94,7 +94,7 @@ def column_name(text: str) -> str:
 
 def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None) -> Table:
     """Read from the first line that names all `required` columns. `aliases` maps other spellings to ours."""
-    header_line, separator, names = _find_header(path, required, aliases or {})
+    header_line, separator, line_end, names = _find_header(path, required, aliases or {})
     columns = tuple(name for name in names if name)
     if len(columns) > MOST_COLUMNS:
         raise UserError(f"{path} has {len(columns):,} columns. The limit is {MOST_COLUMNS:,}.")
@@ -107,6 +107,7 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
         has_header=False,
         skip_lines=header_line - 1,
         separator=separator,
+        eol_char=line_end,
         schema=dict.fromkeys(fields, pl.String),
         glob=False,
     )
@@ -124,17 +125,18 @@ def has_columns(path: Path, required: Sequence[str], aliases: Mapping[str, str])
     return False
 
 
-def _find_header(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> tuple[int, str, str, list[str]]:
     with explaining_text_errors(path), path.open(encoding="utf-8-sig") as file:
         if path.stat().st_size > MOST_BYTES:
             raise UserError(f"{path} is over the limit of {MOST_BYTES // 2**30} GiB for a table.")
         lines = list(islice(iter(lambda: file.readline(MOST_LINE_LENGTH), ""), HEADER_SEARCH_LINES))
+        line_end = "\r" if file.newlines == "\r" else "\n"
     closest: list[str] = []
     for number, line in enumerate(lines, start=1):
         for separator in SEPARATORS:
             names = [aliases.get(name, name) for name in map(column_name, _split(line, separator))]
             if set(required) <= set(names):
-                return number, separator, names
+                return number, separator, line_end, names
             closest = max(closest, names, key=lambda found: len(set(required) & set(found)))
     missing = ", ".join(f"'{name}'" for name in required if name not in closest)
     raise _NoHeader(f"{path} has no column {missing}. It needs a header row with: {', '.join(required)}.")

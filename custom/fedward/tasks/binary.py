@@ -64,15 +64,17 @@ def binary_metrics(scores: Statistics, threshold: float, prefix: str = "") -> di
 
 
 def best_threshold(scores: Statistics, goal: str) -> float:
-    """The threshold with the best F1, or the best sensitivity plus specificity. 0.5 where a class is missing."""
+    """Of the thresholds within one standard error of the best F1, or balanced accuracy, the one nearest 0.5.
+
+    On little validation data the very best threshold is mostly luck. It is 0.5 where a class is missing.
+    """
     tp, fp = _at_or_above(scores["positives"]), _at_or_above(scores["negatives"])
     if not (tp[0] and fp[0]):
         return 0.5
-    merit = 2 * tp / (tp + fp + tp[0]) if goal == "f1" else tp / tp[0] - fp / fp[0]
-    # Of equally good edges take the one nearest their middle logit: it leaves room on both sides.
-    tied = np.flatnonzero(merit == merit.max())
-    logits = np.log(np.maximum(EDGES[tied], _TINY)) - np.log1p(-EDGES[tied])
-    return float(EDGES[tied[np.abs(logits - (logits[0] + logits[-1]) / 2).argmin()]])
+    merit = 2 * tp / (tp + fp + tp[0]) if goal == "f1" else (tp / tp[0] + 1 - fp / fp[0]) / 2
+    best = min(merit.max(), 1)
+    good = EDGES[merit >= best - np.sqrt(best * (1 - best) / (2 * min(tp[0], fp[0])))]
+    return float(good[np.abs(good - 0.5).argmin()])
 
 
 def merit(metrics: Metrics, headline: str) -> float | None:

@@ -8,13 +8,15 @@ from monai.visualize import GradCAM
 
 from fedward.core.model_file import read_model
 from fedward.site.scoring import load_model
+from fedward.site.training import train_round
 from fedward.tasks import get_task, parse_job
-from fedward.tasks.base import Batch
+from fedward.tasks.base import Batch, Feed
 from fedward.tasks.pain.gradcam import evidence_maps
 from fedward.tasks.pain.models import face_input
 from helpers import read_data, read_metrics, run_loop
 
 TASK = get_task("pain")
+MOUTH = np.s_[37:59, 14:50]
 
 
 def job(**changes):
@@ -41,9 +43,9 @@ def test_each_model_learns_from_all_its_parameters_and_can_be_explained(model, b
 
 
 def test_behind_global_pooling_the_maps_are_monais_gradcam():
-    torch.manual_seed(1)
     network = TASK.build_model(job(model="resnet50", backbone="test_resnet")).eval()
     network.head.weight.data[0] = 0
+    network.head.weight.data.abs_()
     faces = np.random.default_rng(0).integers(0, 255, (2, 64, 64), np.uint8)
     reference = GradCAM(network, "backbone.layer4", postprocessing=lambda maps: maps)
     expected = reference(face_input(torch.from_numpy(faces)), class_idx=1)[:, 0].detach()
@@ -58,13 +60,28 @@ def test_sites_are_scored_apart_and_videos_by_clip_too(run):
     assert test["sites"]["site-2"]["clip_samples"] * 51 == test["sites"]["site-2"]["samples"]
 
 
-def test_gradcam_lies_on_the_mouth_which_carries_the_label(run, pain_sites):
-    records = read_data("pain", pain_sites["site-1"], image_size=48).records
+def test_the_federated_models_evidence_peaks_at_the_mouth(run, pain_sites):
+    records = read_data("pain", pain_sites["site-1"], image_size=64).records
     faces = np.concatenate([record.pixels()[record.labels == 1] for record in records])
     evidence = evidence_maps(load_model(run)[0], faces, 1).mean(0)
-    mouth = evidence[28:44, 11:37]
-    assert mouth.size / evidence.size < 0.2
-    assert mouth.sum() / evidence.sum() > 0.7
+    assert evidence[MOUTH].max() == evidence.max()
+    assert evidence[MOUTH].mean() > 2 * evidence.mean()
+
+
+@pytest.mark.parametrize("region", [MOUTH, np.s_[5:27, 14:50]], ids=["mouth", "eyes"])
+def test_gradcams_mass_lies_on_the_region_that_carries_the_label(region, pain_sites):
+    records = read_data("pain", pain_sites["site-1"], image_size=64).records
+    faces = np.concatenate([record.pixels()[record.labels == 0] for record in records])
+    labels = np.arange(len(faces)) % 2
+    for face in faces[1::2]:
+        face[region][7:15:2, 8:-8] = 255  # wrinkles, and nothing else, set the classes apart
+    batches = [Batch(face_input(torch.from_numpy(faces[n::7])), torch.from_numpy(labels[n::7])) for n in range(7)]
+    torch.manual_seed(0)
+    network = TASK.build_model(job())
+    train_round(TASK, network, Feed(7, lambda rng: zip(batches)), job(local_epochs=8), 1, 0, lambda: None, "")
+    evidence = evidence_maps(network, faces[1::2], 1).mean(0)
+    assert evidence[region].size / evidence.size < 0.2
+    assert evidence[region].sum() / evidence.sum() > 0.7
 
 
 def test_a_site_with_one_class_trains_and_has_no_f1(pain_sites, tmp_path):

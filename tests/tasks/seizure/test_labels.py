@@ -89,6 +89,16 @@ def test_annotations_label_across_files(notes, tmp_path):
     assert labels_of(read_site(tmp_path)) == EXPECTED
 
 
+def test_bids_dates_in_other_spellings_are_read_unless_ambiguous(tmp_path):
+    write_site(tmp_path, "bids", (None, None))
+    scans = tmp_path / "sub-x/sub-x_scans.tsv"
+    scans.write_text(scans.read_text().replace("1990-01-02T00:01:30Z", "2 Jan 1990 00:01:30"))
+    assert labels_of(read_site(tmp_path)) == EXPECTED
+    scans.write_text(scans.read_text().replace("2 Jan 1990", "02/01/1990"))
+    with pytest.raises(UserError, match="line 2: '02/01/1990 00:01:30' is not a sure date"):
+        read_site(tmp_path)
+
+
 def test_headers_show_a_day_that_a_list_of_clock_times_hides(tmp_path):
     write_site(tmp_path, "chbmit", (FIRST, SECOND + 86_400))
     assert labels_of(read_site(tmp_path)) == ["0" * 36, EXPECTED[1]]

@@ -101,7 +101,7 @@ def video_frames(path: Path, first: int, last: int | None) -> Iterator[tuple[int
 
 
 def _decoded(container: Any) -> Iterator[av.VideoFrame]:
-    if not container.streams.video:
+    if not (container.streams.video and container.streams.video[0].codec_context):
         raise Unusable(_DAMAGED)
     stream, packets = container.streams.video[0], 0
     if stream.width * stream.height > MOST_PIXELS or stream.frames > MOST_FRAMES:

@@ -20,7 +20,7 @@ class PainJob(Job):
     lr: float = default("lr", 3e-4)
     patience: int | None = default("patience", 8)
     quick: dict[str, Any] = default(
-        "quick", {"model": "cnn", "image_size": 48, "rounds": 6, "local_epochs": 2, "lr": 0.001}
+        "quick", {"model": "cnn", "image_size": 64, "rounds": 6, "local_epochs": 2, "lr": 0.001}
     )
 
     backbone: BackboneName | None = Field(None, description="Another timm model in place of resnet50 or convnext.")
@@ -39,6 +39,12 @@ class PainJob(Job):
             raise ValueError("biovid_pain and biovid_no_pain share a class")
         if not 1 <= self.biovid_frames[0] <= self.biovid_frames[1]:
             raise ValueError("biovid_frames is [first, last], counted from 1")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_the_backbone(self) -> Self:
+        if self.model != "cnn" and self.side % 32:
+            raise ValueError(f"image_size must be a multiple of 32 for {self.model}, or it would not see the chin")
         return self
 
     @property

@@ -82,7 +82,7 @@ def _decode(table: _TableFile) -> Decoded:
     for problem, wrong in (("no patient", patients == ""), ("a label that is not 0 or 1", classes.is_null())):
         if wrong.any():
             raise UserError(f"{table.path}: data row {wrong.arg_true()[0] + 1} has {problem}.")
-    rows = pl.DataFrame({"patient": patients}).with_row_index().filter(pl.Series(np.isfinite(features).all(1)))
+    rows = pl.DataFrame({"patient": patients}).with_row_index().filter(np.asarray(np.isfinite(features).all(1)))
     rows = rows.sort("patient", maintain_order=True)
     order = rows["index"].to_numpy()
     facts = {
@@ -99,7 +99,11 @@ Contents = tuple[pl.Series, pl.Series, tuple[str, ...], np.ndarray]
 def _read_text(file: _TableFile) -> Contents:
     table = read_table(file.path, REQUIRED, PATIENT_ALIASES)
     columns = file.features_among(table.columns)
-    return table.text("patient"), table.text("label"), columns, table.numbers(columns, pl.Float32)
+    try:
+        features = table.numbers(columns, pl.Float32)
+    except UserError as error:
+        raise UserError(f"{error} A column that is no feature can be named in ignore_columns.") from error
+    return table.text("patient"), table.text("label"), columns, features
 
 
 def _read_binary(file: _TableFile) -> Contents:

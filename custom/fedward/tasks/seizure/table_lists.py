@@ -8,6 +8,8 @@ from math import isnan
 from pathlib import Path
 from typing import Any
 
+import dateutil.parser
+
 from fedward.core.errors import UserError
 from fedward.core.files import read_text
 from fedward.core.tables import LINE, Table, read_table
@@ -88,9 +90,23 @@ def _read_bids_events(path: Path, listing: Listing) -> None:
 def _set_start(listing: Listing, text: str, path: Path, line: int) -> None:
     if text.lower() not in ("", "n/a"):
         try:
-            listing.start = seconds_of(datetime.fromisoformat(text.replace("/", "-")))
-        except ValueError as error:
-            raise UserError(f"{path}, line {line}: write '{text}' as YYYY-MM-DDThh:mm:ss.") from error
+            listing.start = seconds_of(_moment(text))
+        except (ValueError, OverflowError) as error:
+            raise UserError(
+                f"{path}, line {line}: '{text}' is not a sure date and time. Write it as YYYY-MM-DDThh:mm:ss."
+            ) from error
+
+
+def _moment(text: str) -> datetime:
+    """Any spelling that leaves no doubt which number is the day, and that has a date and a time."""
+    year_first = bool(re.match(r"\d{4}", text))
+    readings = {
+        dateutil.parser.parse(text, default=datetime(2000 + other, 1, 1), dayfirst=other and not year_first)
+        for other in (False, True)
+    }
+    if len(readings) > 1 or ":" not in text:
+        raise ValueError(text)
+    return readings.pop()
 
 
 def read_tusz(path: Path) -> list[Listing]:

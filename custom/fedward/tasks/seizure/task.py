@@ -89,7 +89,7 @@ class SeizureTask(Task[SeizureJob, SeizureSource, Windows, SeizureNetwork]):
         yield {"samples": np.zeros(2), "events": count_events(timed, job)}
 
     def choose_threshold(self, validation: Statistics) -> float:
-        return binary.best_threshold(validation, "youden")
+        return binary.best_threshold(validation, "balanced accuracy")
 
     def metrics(self, scores: Statistics, threshold: float) -> Metrics:
         seizures, warned, false_alarms, hours = scores["events"]

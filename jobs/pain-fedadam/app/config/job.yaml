@@ -55,7 +55,7 @@ validation_fraction: 0.15
 # The share of patients scored once, at the end.
 test_fraction: 0.15
 # What changes when the simulator's sites have no data of their own.
-quick: {model: cnn, image_size: 48, rounds: 6, local_epochs: 2, lr: 0.001}
+quick: {model: cnn, image_size: 64, rounds: 6, local_epochs: 2, lr: 0.001}
 # Another timm model in place of resnet50 or convnext.
 backbone: null
 # A face's side; null is 112 for cnn, else 224.
