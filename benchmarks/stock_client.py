@@ -22,7 +22,7 @@ if __name__ == "__main__":
     while flare.is_running():
         model.load_state_dict(flare.receive().params)
         with Path(sys.argv[1], flare.get_site_name()).open("a") as file:
-            print(time.time(), file=file)
+            file.write(f"{time.time()}\n")
         optimizer = torch.optim.Adam(model.parameters())
         model.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(model(rows), labels).backward()

@@ -61,9 +61,9 @@ class Tampered(LocalFederation):
         inbox.close()
 
 
-def make_loop(job, data, folder, tamper=lambda site, request, reply: reply, reverse=False):
+def make_loop(job, data, folder, tamper=lambda site, request, reply: reply, reverse=False, checkpoint=None):
     federation = Tampered(make_sites(job, data, folder), tamper, reverse)
-    return RoundLoop(job, federation, RunFolder(folder / "run"), None)
+    return RoundLoop(job, federation, RunFolder(folder / "run"), None, checkpoint)
 
 
 def run_loop(*arguments, **options):
@@ -80,6 +80,21 @@ def assert_same_weights(left, right):
     assert set(left) == set(right)
     for name in left:
         np.testing.assert_array_equal(left[name], right[name], err_msg=name, strict=True)
+
+
+def write_table(path, patients=30, rows=10, seed=0, features=3, shift=2):
+    """A feature table with `rows` for each patient, whose first feature tells the classes apart."""
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(patients * rows) < 0.3).astype(int)
+    values = rng.normal(size=(len(labels), features))
+    values[:, 0] += shift * labels
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, patient=np.repeat(np.arange(patients), rows), label=labels, features=values)
+    return path
+
+
+def table_job(privacy=None, **changes):
+    return parse_job({"task": "seizure", "rounds": 3, "precision": "fp32", "privacy": privacy} | changes)
 
 
 def read_metrics(folder):

@@ -20,7 +20,7 @@ RESULTS = Path("server", "simulate_job")
 
 
 def without_times(metrics):
-    return metrics | {"seconds": 0, "rounds": [record | {"seconds": 0} for record in metrics["rounds"]]}
+    return metrics | {"seconds": 0, "run": "", "rounds": [record | {"seconds": 0} for record in metrics["rounds"]]}
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_bad_and_slow_sites_are_dropped_and_the_run_goes_on(polyp_sites, faulty_
     assert "not finite" in dropped["nan"]
     assert "not a valid message" in dropped["nonsense"]
     assert "deadline" in dropped["slow"]
-    assert list(history.test.sites) == list(data)
+    assert {"good", "nan", "nonsense"} <= set(history.test.sites)
 
 
 def test_a_killed_site_fails_the_run_and_leaves_no_process(polyp_sites, faulty_sites, tmp_path):

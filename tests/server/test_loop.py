@@ -4,13 +4,14 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from fedward.core.errors import RunFailed, UserError
+from fedward.core.errors import RunFailed
 from fedward.core.job import STRATEGY_NAMES
-from fedward.core.messages import Failure, Result, Summary
+from fedward.core.messages import Failure, Request, Result, Summary
 from fedward.core.model_file import read_model
 from fedward.server.inbox import Inbox, Spooled
-from fedward.server.loop import sample_sites
+from fedward.server.roster import sample_sites
 from fedward.strategies.averaging import weighted_mean
+from fedward.tasks import get_task
 from helpers import assert_same_weights, first, last_weights, make_loop, read_metrics, run_loop, tiny_job
 
 HEAD = "head.weight"
@@ -38,7 +39,7 @@ def scripted_dice(dice):
     def tamper(site, request, reply):
         if request.score != "validation":
             return reply
-        value, one = dice(site, request.round - 1), np.eye(4)[1]
+        value, one = dice(site, request.round - 1), np.eye(5)[1]
         scores = {"samples": one, "dice": one * (value or 0), "iou": one * 0}
         return None if value is None else reply.model_copy(update={"scores": scores})
 
@@ -131,7 +132,7 @@ def test_early_stopping_tests_the_best_round_once(polyp_sites, tmp_path):
     dice = {1: 0.5, 2: 0.7, 3: 0.6, 4: 0.7, 5: 0.9}
     tamper = scripted_dice(lambda site, number: dice[number])
     loop = run_loop(tiny_job(rounds=9, patience=2), first(polyp_sites, 1), tmp_path, tamper)
-    assert (loop.history.best_round, len(loop.history.rounds), loop.history.stopped_early) == (2, 4, True)
+    assert (loop.history.best_round, len(loop.history.rounds), bool(loop.history.stopped)) == (2, 4, True)
     requests = [asked["site-1"] for asked in loop.federation.asked]
     assert [request.score for request in requests] == [None, None, *["validation"] * 4, "test"]
     after_round_two = requests[3].weights
@@ -157,18 +158,28 @@ def test_sampled_sites_train_and_all_validate(polyp_sites, tmp_path):
     assert all(len(record.validation.sites) == 4 for record in history.rounds)
 
 
-def test_no_validation_data_is_named_before_training(polyp_sites, tmp_path):
+def test_without_validation_data_the_model_is_the_last_rounds_and_the_report_says_so(polyp_sites, tmp_path):
     def tamper(site, request, reply):
-        return reply.model_copy(update={"samples": reply.samples | {"validation": 0}})
+        blank = get_task("polyp").blank_scores()
+        return reply.model_copy(update={"scores": blank}) if request.score == "validation" else reply
 
-    with pytest.raises(UserError, match="No site has validation data"):
-        run_loop(tiny_job(), first(polyp_sites, 1), tmp_path, tamper)
+    assert run_loop(tiny_job(rounds=3), first(polyp_sites, 1), tmp_path, tamper).history.best_round == 3
+    assert "No round could be validated" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_a_late_site_costs_one_deadline_and_gets_it_back_by_answering(polyp_sites, tmp_path):
+    def tamper(site, request, reply):
+        return None if site == "site-3" and request.train and request.round in (2, 3) else reply
+
+    loop = run_loop(tiny_job(rounds=5, deadline=1000), first(polyp_sites, 3), tmp_path, tamper)
+    assert [asked["site-3"].seconds == 1000 for asked in loop.federation.asked[1:6]] == [True, True, False, False, True]
+    assert [len(record.sites) for record in loop.history.rounds] == [3, 2, 2, 3, 3]
 
 
 def test_server_memory_is_flat_and_holds_no_model_per_site(polyp_sites, tmp_path):
     job = tiny_job(model="unet", rounds=6)
     loop = make_loop(job, first(polyp_sites, 1), tmp_path)
-    summary = loop.federation.sites["site-1"].answer(loop._request(60))
+    summary = loop.federation.sites["site-1"].answer(Request(run="run", job=loop.history.job, seconds=60))
     held = []
 
     class Echo:
@@ -178,7 +189,7 @@ def test_server_memory_is_flat_and_holds_no_model_per_site(polyp_sites, tmp_path
         def ask(self, inbox):
             for site, request in inbox.requests.items():
                 copy = {name: array.copy() for name, array in (request.weights or {}).items()}
-                scores = dict.fromkeys(("samples", "dice", "iou"), np.ones(4))
+                scores = dict.fromkeys(("samples", "dice", "iou"), np.ones(5))
                 inbox.accept(site, Result(scores=scores, loss=1, weights=copy) if copy else summary)
             inbox.close()
             gc.collect()
@@ -192,7 +203,7 @@ def test_server_memory_is_flat_and_holds_no_model_per_site(polyp_sites, tmp_path
         loop.run()
     finally:
         tracemalloc.stop()
-    model_bytes = sum(array.nbytes for array in loop.best.weights.values())
+    model_bytes = sum(array.nbytes for array in loop.state.best.weights.values())
     models_held = [sum(trace.size for trace in snapshot.traces) / model_bytes for snapshot in held]
     assert 1 < max(models_held) < 3.5
     assert models_held[6] == pytest.approx(models_held[3], abs=0.1)
@@ -206,8 +217,8 @@ def test_spooled_updates_average_like_those_in_memory(tmp_path):
     np.testing.assert_array_equal(weighted_mean("w", spooled, shares), weighted_mean("w", updates, shares))
 
 
-def test_late_repeated_and_unasked_replies_are_ignored(polyp_sites, tmp_path):
-    request = make_loop(tiny_job(), first(polyp_sites, 1), tmp_path)._request(1)
+def test_late_repeated_and_unasked_replies_are_ignored(tmp_path):
+    request = Request(run="run", job={}, seconds=1)
     summary = Summary(samples={"train": 1, "validation": 1, "test": 1})
     inbox = Inbox({"a": request, "b": request}, {}, tmp_path)
     assert [inbox.accept(site, summary) for site in "aac"] == [True, False, False]

@@ -16,7 +16,7 @@ from helpers import first, make_sites, read_data, tiny_job
 
 
 def request(job=None, **fields):
-    return Request(**{"job": (job or tiny_job()).model_dump(mode="json"), "seconds": 60} | fields)
+    return Request(**{"run": "run", "job": (job or tiny_job()).model_dump(mode="json"), "seconds": 60} | fields)
 
 
 def provisioned(folder, data=None):
@@ -49,7 +49,7 @@ def test_a_provisioned_site_splits_by_its_own_secret(polyp_sites, tmp_path):
     def tested(folder, seed):
         site = provisioned(folder, polyp_sites["site-1"])
         site.answer(request(tiny_job(seed=seed)))
-        return [record.keys for record in site._loaded[1].parts["test"]]
+        return [record.keys for record in site.workload.parts["test"]]
 
     assert tested(tmp_path / "a", seed=0) == tested(tmp_path / "a", seed=1) != tested(tmp_path / "b", seed=0)
     assert (tmp_path / "a" / "state" / "split-secret").stat().st_mode & 0o077 == 0
@@ -68,7 +68,7 @@ def test_a_site_stops_at_its_deadline_and_audits_every_reply(polyp_sites, tmp_pa
 
 def test_the_gate_passes_only_known_messages(tmp_path):
     with pytest.raises(TypeError, match="may not leave"):
-        Gate(tmp_path / "audit", "run").release(request(), {"patient": "007"})
+        Gate(Home(tmp_path, tmp_path, True), "job").release(request(), {"patient": "007"})
 
 
 def test_pooled_metrics_equal_those_of_the_pooled_data(polyp_sites):
@@ -76,8 +76,8 @@ def test_pooled_metrics_equal_those_of_the_pooled_data(polyp_sites):
     model = task.build_model(job)
     model.head.bias.data.fill_(0.3)
     sites = [read_data("polyp", path, image_size=32).records[: 7 * n] for n, path in enumerate(polyp_sites.values(), 1)]
-    apart = [score_records(records, job, model, None, "") for records in sites]
-    together = score_records([record for records in sites for record in records], job, model, None, "")
+    apart = [score_records(records, job, model, None) for records in sites]
+    together = score_records([record for records in sites for record in records], job, model, None)
     assert task.metrics(pool(apart), 0.5) == pytest.approx(task.metrics(together, 0.5), abs=1e-5)
     assert 0 < task.metrics(together, 0.5)["dice"] < 1
 

@@ -23,7 +23,7 @@ def test_one_site_under_fedavg_with_sgd_is_plain_training(polyp_sites, tmp_path)
     loop = run_loop(job, first(polyp_sites, 1), tmp_path)
     model = place(task.build_model(job), torch.device("cpu"))
     set_weights(model, loop.federation.asked[1]["site-1"].weights)
-    feed = task.feed(loop.federation.sites["site-1"]._loaded[1].parts["train"], job, model)
+    feed = task.feed(loop.federation.sites["site-1"].workload.parts["train"], job, model)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, fused=True)
     for epoch in (1, 2, 3):
         for (batch,) in feed.epoch(np.random.default_rng(derive_seed(job.seed, "site-1", epoch))):
@@ -46,7 +46,7 @@ def test_the_fedprox_gradient_is_that_of_the_squared_distance():
         (Regression().loss(reference, batch) + mu / 2 * distance).backward()
         optimizer.step()
     job = tiny_job(**PLAIN, strategy="fedprox", mu=mu, lr=0.1)
-    train_round(Regression(), ours, Feed(5, lambda rng: [[batch]] * 5), job, 1, 0, lambda: None, "")
+    train_round(Regression(), ours, Feed(5, lambda rng: [[batch]] * 5, None), job, 1, 0, lambda: None, "")
     torch.testing.assert_close(ours.state_dict(), reference.state_dict())
 
 
@@ -54,7 +54,7 @@ def test_the_fedprox_gradient_is_that_of_the_squared_distance():
 def test_lr_and_its_schedule_reach_the_sites(number, factor):
     model = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.zeros_(model.weight)
-    feed = Feed(1, lambda rng: [[Batch(torch.ones(1, 1), torch.ones(1, 1))]])
+    feed = Feed(1, lambda rng: [[Batch(torch.ones(1, 1), torch.ones(1, 1))]], None)
     job = tiny_job(optimizer="sgd", lr=0.25, rounds=4, clip_value=0.5)
     train_round(Regression(), model, feed, job, number, 0, lambda: None, "")
     assert model.weight.item() == pytest.approx(0.25 * factor * 0.5)

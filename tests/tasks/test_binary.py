@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn import metrics as reference
 
 from fedward.core.messages import pool
-from fedward.tasks import binary
+from fedward.tasks import binary, get_task
 
 
 @given(st.integers(0, 999), st.floats(-8, 8), st.sampled_from([0.3, 1, 5]), st.floats(0, 3), st.floats(0.05, 0.95))
@@ -39,7 +39,7 @@ def test_one_class_leaves_metrics_undefined_and_rounds_still_rank():
     metrics = binary.binary_metrics(scores, binary.best_threshold(scores, "f1"))
     assert [metrics[name] for name in ("auroc", "auprc", "sensitivity", "f1", "macro_f1")] == [None] * 5
     assert metrics["specificity"] == pytest.approx(2 / 3)
-    assert binary.merit(metrics | {"loss": 0.1}, "auroc") > binary.merit(metrics, "auroc")
+    assert get_task("pain").merit(metrics | {"loss": 0.1}) > get_task("pain").merit(metrics)
 
 
 @pytest.mark.parametrize("goal", ["f1", "balanced accuracy"])

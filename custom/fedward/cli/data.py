@@ -16,12 +16,13 @@ def synth(
     task: TaskName,
     out: Annotated[Path, Argument(metavar="OUT", help="A new folder.")],
     sites: Annotated[int, Option(min=1, max=1000, help="How many sites to write.")] = 3,
+    patients: Annotated[int, Option(min=1, max=999, help="At each site. A polyp site gets 5 images for each.")] = 12,
     seed: Annotated[int, Option(min=0, help="Another seed gives other data.")] = 0,
 ) -> None:
     """Write synthetic sites, OUT/site-1 and so on, in the real file formats."""
     from fedward.tasks.synthetic import write_sites
 
-    for folder in write_sites(task, out, sites, seed).values():
+    for folder in write_sites(task, out, sites, seed, patients).values():
         print(folder)
 
 

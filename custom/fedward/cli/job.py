@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedward.cli.options import BackboneWeights, Changes, TaskName, group
+from fedward.cli.options import BackboneWeights, Changes, JobReference, TaskName, WithCode, group
 
 app = group("Make NVFlare job folders.")
 
@@ -17,16 +17,39 @@ def new(
     out: Annotated[Path, Option(help="A new folder for the job.")],
     changes: Changes = None,
     weights: BackboneWeights = None,
+    private: Annotated[
+        bool, Option("--private", help="Start from the task's settings for differential privacy.")
+    ] = False,
 ) -> None:
     """Write a job folder. Its settings are in app/config/job.yaml."""
     from fedward.core.files import require_unused
     from fedward.core.settings import parse_overrides
-    from fedward.flare.jobs import JOB_FILE, write_job
+    from fedward.flare.jobs import JOB_FILE, default_job, write_job
     from fedward.server.start import check_model
-    from fedward.tasks import parse_job
 
-    job = parse_job({"task": task, "strategy": strategy}).changed(parse_overrides(changes or []), "--set")
+    job = default_job(task, strategy, private).changed(parse_overrides(changes or []), "--set")
     require_unused(out)
     check_model(job, weights)
     write_job(job, out, weights)
     print(f"Wrote {job.name} to {out}. Its settings are in {out / 'app' / 'config' / JOB_FILE}.")
+
+
+@app.command()
+def export(
+    job: JobReference,
+    out: Annotated[Path, Option(help="A new folder for the job.")],
+    changes: Changes = None,
+    weights: BackboneWeights = None,
+    with_code: WithCode = False,
+) -> None:
+    """Write a job for provisioned sites, which refuse one that has code in it."""
+    from fedward.core.files import require_unused
+    from fedward.core.settings import parse_overrides
+    from fedward.flare.jobs import export_job, find_job
+    from fedward.server.start import check_model
+
+    found, own_weights = find_job(job, parse_overrides(changes or []))
+    require_unused(out)
+    check_model(found, weights)
+    export_job(found, out, weights or own_weights, with_code)
+    print(f"Wrote {found.name} to {out}.")

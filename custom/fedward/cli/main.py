@@ -4,16 +4,19 @@ import logging
 import signal
 import sys
 
-from fedward.cli import data, job, model, run
+from fedward.cli import data, federation, job, model, privacy, run
 from fedward.cli.options import group
 from fedward.core.errors import RunFailed, UserError
 from fedward.core.progress import log
 
 app = group("Train medical models across hospitals, without patient data leaving any of them.")
-for command in (run.demo, run.simulate, model.evaluate, model.explain):
+for command in (run.demo, run.simulate, model.evaluate, model.explain, federation.provision, federation.submit):
     app.command()(command)
 app.add_typer(data.app, name="data")
 app.add_typer(job.app, name="job")
+app.add_typer(privacy.app, name="privacy")
+app.add_typer(federation.site_app, name="site")
+app.add_typer(federation.poc_app, name="poc")
 
 
 def main() -> None:

@@ -12,6 +12,8 @@ Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=
 BackboneWeights = Annotated[
     Path | None, Option("--weights", help="A .safetensors file for the backbone, in place of a download.")
 ]
+JobReference = Annotated[str, Argument(metavar="JOB", help="A job folder, or a built-in name such as polyp-fedavg.")]
+WithCode = Annotated[bool, Option("--with-code", help="Bundle fedward's code, for sites that accept code.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

@@ -2,12 +2,16 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
 
 from fedward.core.errors import some_of
+
+if TYPE_CHECKING:
+    from fedward.server.history import History
 
 
 def print_json(values: Mapping[str, Any]) -> None:
@@ -38,3 +42,13 @@ def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
         else:
             print(f"{indent}{name}:")
             print_facts(value, indent + "  ")
+
+
+def print_results(history: "History", out: Path) -> None:
+    from fedward.report.text import caveats, score_table
+    from fedward.tasks import get_task
+
+    if history.test:
+        print(f"\nTest results of round {history.best_round}:")
+        print_table(*score_table(history.test, get_task(history.job["task"]).labels))
+    print(*caveats(history), f"Report: {out / 'report.html'}", sep="\n")

@@ -6,10 +6,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from fedward.cli.options import BackboneWeights, Changes, TaskName
-from fedward.cli.output import print_table
+from fedward.cli.options import BackboneWeights, Changes, JobReference, TaskName
+from fedward.cli.output import print_results
 
 if TYPE_CHECKING:
     from fedward.core.job import Job
@@ -24,7 +24,7 @@ EngineOption = Annotated[Engine, Option(help="NVFlare's simulator, or the same c
 
 
 def simulate(
-    job: Annotated[str, Argument(metavar="JOB", help="A job folder, or a built-in name such as polyp-fedavg.")],
+    job: JobReference,
     site: Annotated[list[str], Option(metavar="NAME=DATA", help="A site and its data. Repeatable.")],
     out: Annotated[Path, Option(help="A new folder for the model, metrics and report.")],
     changes: Changes = None,
@@ -70,18 +70,13 @@ def _run(
     threads: int | None = None,
 ) -> None:
     from fedward.flare.simulator import check_site_names, run_in_simulator
-    from fedward.report.text import caveats, score_table
     from fedward.server.start import find_backbone_weights
     from fedward.site.datasets import simulated_sites
     from fedward.study.engine import run_in_process
-    from fedward.tasks import get_task
 
     if engine is Engine.nvflare:
         check_site_names(list(data))
     settings = simulated_sites(job, data, threads)
     find_backbone_weights(job, weights)  # a download that fails should do so now
     history = (run_in_simulator if engine is Engine.nvflare else run_in_process)(job, settings, out, weights)
-    print(f"\nTest results of round {history.best_round}, the best on validation data:")
-    if history.test:
-        print_table(*score_table(history.test, get_task(job.task).labels))
-    print(*caveats(history), f"Report: {out / 'report.html'}", sep="\n")
+    print_results(history, out)

@@ -9,7 +9,11 @@ class UserError(Exception):
 
 
 class RunFailed(Exception):
-    """A federation started but could not finish."""
+    """A federation started but could not finish. It is `resumable` where trying again may be all that it needs."""
+
+    def __init__(self, message: str, resumable: bool = False) -> None:
+        super().__init__(message)
+        self.resumable = resumable
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:

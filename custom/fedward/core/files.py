@@ -17,11 +17,20 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     try:
         yield draft
         if durable:
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
+            _flush(draft)
         draft.replace(path)
+        if durable:
+            _flush(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_text(path: Path, text: str) -> None:

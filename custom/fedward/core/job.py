@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 from copy import copy
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedward.core.errors import UserError
-from fedward.core.settings import Settings, key_name, parse
+from fedward.core.privacy import Privacy
+from fedward.core.settings import AnyCase, Settings, key_name, parse
 
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 StrategyName = Literal["fedavg", "fedprox", "fedadam", "fedadagrad", "fedyogi"]
 STRATEGY_NAMES: tuple[str, ...] = get_args(StrategyName)
 
 
 class Job(Settings):
     """The keys that every task has. A task subclasses this to add its own, and to change defaults."""
+
+    PRIVATE: ClassVar[Mapping[str, Any]] = {"privacy": {"epsilon": 8}}
+    """What a task's -dp job changes."""
 
     task: Annotated[str, AnyCase] = Field(description="What to learn.")
     strategy: Annotated[StrategyName, AnyCase] = Field("fedavg", description="How the server combines updates.")
@@ -59,6 +62,10 @@ class Job(Settings):
     validation_fraction: float = Field(0.15, gt=0, lt=1, description="The share of patients that pick the best round.")
     test_fraction: float = Field(0.15, gt=0, lt=1, description="The share of patients scored once, at the end.")
 
+    privacy: Privacy | None = Field(None, description="Differential privacy; change its keys as privacy.KEY.")
+    run: str | None = Field(
+        None, pattern=r"^\w[\w.-]{0,63}$", description="Names the server's checkpoint; null is the job's name."
+    )
     quick: dict[str, Any] = Field({}, description="What changes when the simulator's sites have no data of their own.")
 
     @field_validator("pretrained", mode="before")
@@ -77,6 +84,8 @@ class Job(Settings):
     @model_validator(mode="after")
     def _quick_settings_hold(self) -> Self:
         if self.quick:
+            if any(key_name(key).startswith("privacy") for key in self.quick):
+                raise ValueError("quick cannot change the privacy")
             try:
                 checked = self.quickened().model_dump(mode="json")
             except UserError as error:
@@ -86,11 +95,21 @@ class Job(Settings):
 
     @property
     def name(self) -> str:
-        return f"{self.task}-{self.strategy}"
+        return f"{self.task}-{self.strategy}{'-dp' if self.privacy else ''}"
+
+    @property
+    def run_name(self) -> str:
+        return self.run or self.name
 
     def changed(self, changes: Mapping[str, Any], where: object = "The job") -> Self:
         """A copy with other values. What a user sets outright also holds in a quick run."""
         changes = {key_name(key): value for key, value in changes.items()}
+        if misplaced := changes.keys() & Privacy.model_fields.keys():
+            raise UserError(f"{where}: unknown key '{min(misplaced)}'. Did you mean 'privacy.{min(misplaced)}'?")
+        if inner := {key[8:]: changes.pop(key) for key in list(changes) if key.startswith("privacy.")}:
+            earlier = changes.get("privacy", self.privacy and self.privacy.model_dump()) or {}
+            replaces_noise = {"epsilon": None, "noise": None} if inner.keys() & {"epsilon", "noise"} else {}
+            changes["privacy"] = earlier | replaces_noise | inner
         quick = {key: value for key, value in self.quick.items() if key not in changes}
         return parse(type(self), self.model_dump() | {"quick": quick} | changes, where)
 

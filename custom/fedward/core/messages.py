@@ -24,6 +24,9 @@ def _finite_vector(values: Any) -> np.ndarray:
 Vector = Annotated[np.ndarray, PlainValidator(_finite_vector), PlainSerializer(np.ndarray.tolist)]
 
 
+Count = Annotated[int, Field(ge=0, le=10**12)]
+
+
 def pool(parts: Iterable[Statistics]) -> Statistics:
     """Statistics are sums over samples, so their sum is the statistic of the pooled data."""
     total: Statistics = {}
@@ -42,9 +45,12 @@ class Message(BaseModel):
 class Request(Message):
     """With no weights it asks for a summary. With weights it asks to score them, to train from them, or both."""
 
+    run: str = Field(max_length=100, pattern=r"^[\w.-]+$")
     job: dict[str, Any]
     seconds: float
     round: int = 0
+    units: float = Field(1, ge=1)
+    """The public count by which a private step divides."""
     score: Literal["validation", "test"] | None = None
     threshold: float | None = None
     train: bool = False
@@ -52,20 +58,27 @@ class Request(Message):
 
 class Summary(Message):
     kind: Literal["summary"] = "summary"
-    samples: dict[Literal["train", "validation", "test"], Annotated[int, Field(ge=0, le=10**12)]] = Field(min_length=3)
+    samples: dict[Literal["train", "validation", "test"], Count] | None = Field(None, min_length=3)
+    """Under privacy these count the protected units, with noise, or are withheld."""
     columns: tuple[str, ...] = ()
     statistics: dict[str, Vector] = {}
     synthetic: bool = False
     quick: bool = False
+    epsilon: float | None = None
 
 
 class Result(Message):
     kind: Literal["result"] = "result"
     scores: dict[str, Vector] | None = None
     loss: float | None = None
+    epsilon: float | None = None
+    """What the site has spent on this run. None is unbounded."""
 
 
-FailureCode = Literal["settings", "data", "job", "deadline", "memory", "internal"]
+FailureCode = Literal[
+    "settings", "data", "job", "deadline", "memory", "internal", "version",
+    "task", "needs_privacy", "budget", "ledger", "accepts_code", "no_ids", "few_patients",
+]  # fmt: skip
 CAUSES: dict[FailureCode, str] = {
     "settings": "its settings are invalid or name no data for this task",
     "data": "its data cannot be used; `fedward data check` there says why",
@@ -73,6 +86,14 @@ CAUSES: dict[FailureCode, str] = {
     "deadline": "it missed the deadline",
     "memory": "it ran out of memory; a smaller batch_size may help",
     "internal": "it hit an unexpected error; its own log has the detail",
+    "version": "it runs a version of fedward that does not work with the server's",
+    "task": "its policy does not allow this task",
+    "needs_privacy": "its policy requires differential privacy, for a unit that this job does not protect",
+    "budget": "this is more than its remaining privacy budget",
+    "ledger": "its privacy ledger is damaged",
+    "accepts_code": "it requires privacy, so its admin must first stop it from accepting bundled code",
+    "no_ids": "its data has no patient ids, so set privacy.unit to record",
+    "few_patients": "it has fewer training patients than its policy lets a result cover",
 }
 
 

@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors import SafetensorError
 
 from fedward.core.errors import UserError
-from fedward.core.files import replacing
 from fedward.core.messages import Weights
 from fedward.core.settings import parse
+from fedward.core.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
-_KEY = "fedward"
 
 
 class ModelCard(BaseModel):
@@ -33,8 +31,7 @@ class ModelCard(BaseModel):
 
 
 def write_model(path: Path, weights: Weights, card: ModelCard) -> None:
-    with replacing(path) as draft:
-        save_file(dict(weights), draft, {_KEY: card.model_dump_json()})
+    write_tensors(path, weights, card.model_dump_json())
 
 
 def read_model(path: Path) -> tuple[dict[str, np.ndarray], ModelCard]:
@@ -44,11 +41,11 @@ def read_model(path: Path) -> tuple[dict[str, np.ndarray], ModelCard]:
     if not path.is_file():
         raise UserError(f"There is no model file at {path}. A run writes model.safetensors into its folder.")
     try:
-        with safe_open(path, "numpy") as file:
-            values = json.loads((file.metadata() or {})[_KEY])
-            if values["format"] > FORMAT:
-                raise UserError(f"{path} was written by a later fedward. Upgrade fedward to open it.")
-            return {name: file.get_tensor(name) for name in file.keys()}, parse(ModelCard, values, path)  # noqa: SIM118
+        weights, text = read_tensors(path)
+        values = json.loads(text)
+        if values["format"] > FORMAT:
+            raise UserError(f"{path} was written by a later fedward. Upgrade fedward to open it.")
+        return weights, parse(ModelCard, values, path)
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is damaged or is not a safetensors file ({error}). Copy it again.") from error
     except (KeyError, TypeError, ValueError) as error:

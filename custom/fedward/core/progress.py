@@ -11,24 +11,12 @@ SECONDS_BETWEEN_LINES = 15.0
 Item = TypeVar("Item")
 
 
-class Progress:
-    """Silent until the work proves long."""
-
-    def __init__(self, what: str, total: int) -> None:
-        self.what, self.total, self.done = what, total, 0
-        self.started = self.reported = time.monotonic()
-
-    def advance(self, count: int = 1) -> None:
-        self.done += count
-        now = time.monotonic()
-        if now - self.reported >= SECONDS_BETWEEN_LINES and 0 < self.done < self.total:
-            self.reported = now
-            left = (now - self.started) / self.done * (self.total - self.done)
-            log.info("%s: %d of %d, about %.0f s left", self.what, self.done, self.total, left)
-
-
 def tracked(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
-    progress = Progress(what, total)
-    for item in items:
+    """Yield `items`, and say how far along they are once the work proves long."""
+    started = reported = time.monotonic()
+    for done, item in enumerate(items, start=1):
         yield item
-        progress.advance()
+        now = time.monotonic()
+        if now - reported >= SECONDS_BETWEEN_LINES and done < total:
+            reported = now
+            log.info("%s: %d of %d, about %.0f s left", what, done, total, (now - started) / done * (total - done))

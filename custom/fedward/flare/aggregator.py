@@ -5,7 +5,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.abstract.aggregator import Aggregator
 
-from fedward.flare.wire import decode_reply
+from fedward.flare.wire import VERSION, decode_reply, is_compatible
 from fedward.server.inbox import Inbox
 
 SITE = "fedward.site"
@@ -23,6 +23,9 @@ class FedwardAggregator(Aggregator):
         site = fl_ctx.get_prop(SITE)
         if (code := shareable.get_return_code()) != ReturnCode.OK:
             return self.inbox.accept(site, f"NVFlare there answered {code}")
+        if not is_compatible(shareable):
+            theirs = f"{shareable.get('version')!s:.20}"
+            return self.inbox.accept(site, f"it runs fedward {theirs}, and the server {VERSION} [version]")
         try:
             return self.inbox.accept(site, decode_reply(shareable))
         except Exception:  # no form of reply may take the run down

@@ -1,7 +1,8 @@
 """The NVFlare Executor that carries the server's requests to a site."""
 
 import time
-from pathlib import Path
+from threading import Thread
+from typing import Any
 
 from nvflare.apis.event_type import EventType
 from nvflare.apis.executor import Executor
@@ -11,16 +12,20 @@ from nvflare.apis.job_def import JobMetaKey
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
+from fedward.core.messages import Failure, Request
 from fedward.flare import wire
-from fedward.site.home import Home
-from fedward.site.settings import FILE_NAME
+from fedward.flare.filter import mark_released
+from fedward.flare.homes import home_of, is_simulated
 from fedward.site.site import Site
 
 _SECONDS_BETWEEN_POLLS = 0.25
 
 
 class FedwardExecutor(Executor):
-    """Takes no arguments: the job comes with each request, and everything else from the site's own settings."""
+    """Takes no arguments: the job comes with each request, and everything else from the site's own settings.
+
+    Its aux messages are empty. They pass no filter, so they must carry no data.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,16 +33,28 @@ class FedwardExecutor(Executor):
         wire.enable_tensor_streaming()
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
-        self._site = self._site or Site(fl_ctx.get_identity_name(), _home(fl_ctx), fl_ctx.get_job_id())
-        return wire.encode(self._site.answer(wire.decode_request(shareable), lambda: abort_signal.triggered))
+        self._site = self._site or Site(fl_ctx.get_identity_name(), home_of(fl_ctx), fl_ctx.get_job_id())
+        if wire.is_compatible(shareable):
+            reply = self._site.answer(wire.decode_request(shareable), lambda: abort_signal.triggered)
+        else:
+            reply = self._site.gate.release(Request(run="unknown", job={}, seconds=0), Failure(code="version"))
+        return mark_released(wire.encode(reply), fl_ctx)
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
-        if event_type == EventType.BEFORE_PULL_TASK and not _takes_turns(fl_ctx):
+        if event_type == EventType.START_RUN and not is_simulated(fl_ctx):
+            Thread(target=_show_life, args=(fl_ctx.get_engine(), fl_ctx.get_run_abort_signal()), daemon=True).start()
+        elif event_type == EventType.BEFORE_PULL_TASK and not _takes_turns(fl_ctx):
             _wait_for_task(fl_ctx)
 
 
+def _show_life(engine: Any, ended: Signal) -> None:
+    while not ended.triggered:
+        with engine.new_context() as fl_ctx:
+            engine.send_aux_request(None, wire.ALIVE_TOPIC, Shareable(), 0, fl_ctx, optional=True)
+        time.sleep(wire.WAIT_SECONDS)
+
+
 def _wait_for_task(fl_ctx: FLContext) -> None:
-    """The request is empty: aux messages pass no filter, so they carry no data."""
     code = ReturnCode.EMPTY_RESULT
     while code == ReturnCode.EMPTY_RESULT and not fl_ctx.get_run_abort_signal().triggered:
         replies = fl_ctx.get_engine().send_aux_request(
@@ -48,24 +65,9 @@ def _wait_for_task(fl_ctx: FLContext) -> None:
         time.sleep(_SECONDS_BETWEEN_POLLS)
 
 
-def _simulated(fl_ctx: FLContext) -> bool:
-    return bool(fl_ctx.get_prop(FLContextKey.SIMULATE_MODE))
-
-
 def _takes_turns(fl_ctx: FLContext) -> bool:
     """With fewer simulator threads than sites, a site that waited would keep the others from running."""
-    return _simulated(fl_ctx) and _sites_at_once(fl_ctx) < len(
-        fl_ctx.get_prop(FLContextKey.JOB_META)[JobMetaKey.JOB_CLIENTS]
-    )
-
-
-def _sites_at_once(fl_ctx: FLContext) -> int:
-    return fl_ctx.get_prop(FLContextKey.ARGS).threads if _simulated(fl_ctx) else 1
-
-
-def _home(fl_ctx: FLContext) -> Home:
-    workspace = fl_ctx.get_workspace()
-    root, local = Path(workspace.get_root_dir()).absolute(), Path(workspace.get_site_config_dir()).absolute()
-    if _simulated(fl_ctx):
-        local = root.parent / local.name  # the user's own folder, which the simulator copied, so relative paths hold
-    return Home(local / FILE_NAME, root / "fedward", _simulated(fl_ctx), _sites_at_once(fl_ctx))
+    if not is_simulated(fl_ctx):
+        return False
+    sites = fl_ctx.get_prop(FLContextKey.JOB_META)[JobMetaKey.JOB_CLIENTS]
+    return fl_ctx.get_prop(FLContextKey.ARGS).threads < len(sites)

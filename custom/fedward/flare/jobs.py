@@ -1,5 +1,6 @@
 """Job folders: writing them, and finding the job in a folder or behind a built-in name."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -9,16 +10,22 @@ from typing import Any
 import yaml
 
 from fedward.core.errors import UserError, suggestion
-from fedward.core.files import write_text
+from fedward.core.files import read_text, write_text
 from fedward.core.job import STRATEGY_NAMES, Job
 from fedward.core.settings import read_yaml
+from fedward.server.state import Checkpoint
 from fedward.tasks import TASKS, parse_job
 
 JOB_FILE = "job.yaml"
 WEIGHTS_FILE = "backbone.safetensors"
 CONTROLLER = "fedward.flare.controller.FedwardController"
 EXECUTOR = "fedward.flare.executor.FedwardExecutor"
+FILTER = "fedward.flare.filter.FedwardPrivacyFilter"
+BUILDER = "fedward.flare.kit.builder.FedwardBuilder"
 TASK_NAME = "fedward"
+PROGRESS_TOPIC = "fedward_progress"
+SUBMISSION_FILE = "submission.txt"
+REFUSAL_FILE = "refused.txt"
 # Where the server writes a run, if not in the job's own folder. The machine's owner sets it, never a job.
 RUN_FOLDER_VARIABLE = "FEDWARD_RUN_FOLDER"
 # Sites wait for their tasks rather than poll, so this pause after each task can be as good as none.
@@ -33,8 +40,15 @@ __all__ = ["FedwardController", "FedwardExecutor"]
 '''
 
 
-def built_in_jobs() -> dict[str, dict[str, str]]:
-    return {f"{task}-{name}": {"task": task, "strategy": name} for task in TASKS for name in STRATEGY_NAMES}
+def built_in_jobs() -> dict[str, tuple[str, str, bool]]:
+    """For each name: its task, its strategy, and whether it is private."""
+    plain = {f"{task}-{strategy}": (task, strategy, False) for task in TASKS for strategy in STRATEGY_NAMES}
+    return plain | {f"{task}-fedavg-dp": (task, "fedavg", True) for task in TASKS}
+
+
+def default_job(task: str, strategy: str, private: bool) -> Job:
+    job = parse_job({"task": task, "strategy": strategy})
+    return job.changed({"quick": job.quick, **job.PRIVATE}) if private else job
 
 
 def find_job(reference: str | Path, changes: Mapping[str, Any] | None = None) -> tuple[Job, Path | None]:
@@ -43,7 +57,7 @@ def find_job(reference: str | Path, changes: Mapping[str, Any] | None = None) ->
     if (config / JOB_FILE).is_file():
         job, weights = read_app(config)
     elif str(reference).lower() in known:
-        job, weights = parse_job(known[str(reference).lower()]), None
+        job, weights = default_job(*known[str(reference).lower()]), None
     else:
         raise UserError(
             f"'{reference}' is neither a built-in job nor a folder with app/config/{JOB_FILE}. "
@@ -57,20 +71,41 @@ def read_app(config: Path) -> tuple[Job, Path | None]:
     return parse_job(read_yaml(config / JOB_FILE), config / JOB_FILE), weights if weights.exists() else None
 
 
+def checkpoint_for(config: Path, folder: Path) -> Checkpoint:
+    (job, weights), token, weights_digest = read_app(config), config / SUBMISSION_FILE, None
+    if weights:
+        with weights.open("rb") as file:
+            weights_digest = hashlib.file_digest(file, "sha256").hexdigest()
+    submission = read_text(token, 100) if token.exists() else None
+    return Checkpoint(folder / f"{job.run_name}.safetensors", job, weights_digest, submission)
+
+
 def write_job(job: Job, folder: Path, backbone_weights: Path | None = None) -> None:
+    """For the simulator."""
+    export_job(job, folder, backbone_weights)
+    write_text(folder / "app" / "custom" / CLASSES_FILE, CLASSES)
+
+
+def export_job(
+    job: Job, folder: Path, backbone_weights: Path | None = None, with_code: bool = False, min_sites: int = 1
+) -> None:
     server = {**SERVER_OPTIONS, "workflows": [{"id": "fedward", "path": CONTROLLER, "args": {}}]}
-    client = {"executors": [{"tasks": [TASK_NAME], "executor": {"path": EXECUTOR, "args": {}}}]}
+    client: dict[str, object] = {"executors": [{"tasks": [TASK_NAME], "executor": {"path": EXECUTOR, "args": {}}}]}
+    if job.privacy:
+        client["task_result_filters"] = [{"tasks": [TASK_NAME], "filters": [{"path": FILTER, "args": {}}]}]
     documents = {
-        "meta.json": {"name": job.name, "min_clients": job.quorum or 1, "deploy_map": {"app": ["@ALL"]}},
+        "meta.json": {"name": job.name, "min_clients": job.quorum or min_sites, "deploy_map": {"app": ["@ALL"]}},
         "app/config/config_fed_server.json": {"format_version": 2, **server},
         "app/config/config_fed_client.json": {"format_version": 2, **client},
     }
     for name, document in documents.items():
         write_text(folder / name, json.dumps(document, indent=2) + "\n")
     write_text(folder / "app" / "config" / JOB_FILE, commented_yaml(job))
-    write_text(folder / "app" / "custom" / CLASSES_FILE, CLASSES)
     if backbone_weights:
         shutil.copyfile(backbone_weights, folder / "app" / "config" / WEIGHTS_FILE)
+    if with_code:
+        package = Path(__file__).parents[1]
+        shutil.copytree(package, folder / "app" / "custom" / package.name, ignore=shutil.ignore_patterns("__pycache__"))
 
 
 def commented_yaml(job: Job) -> str:

@@ -6,12 +6,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from nvflare.job_config.api import FedJob
+from nvflare.job_config.defs import FilterType
 from nvflare.recipe import SimEnv
 from nvflare.recipe.spec import ExecEnv, Recipe
 
 from fedward.core.errors import UserError
 from fedward.flare.controller import FedwardController
 from fedward.flare.executor import FedwardExecutor
+from fedward.flare.filter import FedwardPrivacyFilter
 from fedward.flare.jobs import SERVER_OPTIONS, TASK_NAME, find_job, write_job
 from fedward.server.start import check_model
 from fedward.site.datasets import simulated_sites
@@ -43,6 +45,8 @@ class FedwardRecipe(Recipe):
         fed_job.to_server(FedwardController(), id="fedward")
         fed_job.to_server(SERVER_OPTIONS)
         fed_job.to_clients(FedwardExecutor(), tasks=[TASK_NAME])
+        if found.privacy:
+            fed_job.to_clients(FedwardPrivacyFilter(), filter_type=FilterType.TASK_RESULT, tasks=[TASK_NAME])
         for file in sorted(Path(self._folder.name, "app").glob("*/*")):
             if file.suffix != ".json":
                 fed_job.add_file_to_server(str(file), app_folder_type=file.parent.name)

@@ -65,7 +65,7 @@ def run_in_simulator(job: Job, settings: SiteSettings, out: Path, backbone_weigh
     if history and history.status == "completed":
         return history
     if history is None or history.status == "running":
-        history = history or History(job=job.model_dump(mode="json"))
+        history = history or History(run=job.run_name, job=job.model_dump(mode="json"))
         history.status = "failed"
         history.error = (
             f"The process of {dead_site} died, perhaps for lack of memory." if dead_site else "NVFlare quit."

@@ -5,6 +5,7 @@ the rest of a short round. Large weights travel as tensors, which NVFlare stream
 """
 
 from collections.abc import Iterator, Mapping
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from fedward.core.messages import REPLY, Message, Reply, Request, Weights
 from fedward.server.inbox import is_large
 
 WAIT_TOPIC = "fedward.wait"
+ALIVE_TOPIC = "fedward.alive"
 WAIT_SECONDS = 5.0
+VERSION = version("fedward")
 
 
 class _OnDisk(Mapping[str, np.ndarray]):
@@ -37,6 +40,15 @@ class _OnDisk(Mapping[str, np.ndarray]):
         return len(self.references)
 
 
+def release_line(full: object) -> str:
+    """Versions that share their first two numbers work together."""
+    return ".".join(str(full).split(".")[:2])
+
+
+def is_compatible(shareable: Shareable) -> bool:
+    return release_line(shareable.get("version")) == release_line(VERSION)
+
+
 def enable_tensor_streaming() -> None:
     fobs.register(TensorDecomposer)
 
@@ -49,7 +61,7 @@ def _encode_weights(weights: Weights) -> bytes | dict[str, torch.Tensor]:
 
 def encode(message: Message) -> Shareable:
     weights = None if message.weights is None else _encode_weights(message.weights)
-    return Shareable({"message": message.model_dump_json(), "weights": weights})
+    return Shareable({"version": VERSION, "message": message.model_dump_json(), "weights": weights})
 
 
 def decode_request(shareable: Shareable) -> Request:

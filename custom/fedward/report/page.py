@@ -5,12 +5,12 @@ import operator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedward.report.figures import curve
-from fedward.report.text import caveats, figure, score_table
+from fedward.report.text import caveats, epsilon_text, figure, score_table
 from fedward.server.history import History
 from fedward.tasks import get_task
 
 TEMPLATES = Environment(loader=PackageLoader("fedward", "report"), autoescape=True, undefined=StrictUndefined)
-TEMPLATES.filters["figure"] = figure
+TEMPLATES.filters |= {"figure": figure, "epsilon": epsilon_text}
 TEMPLATES.tests["contains"] = operator.contains
 
 
@@ -26,5 +26,9 @@ def render_report(history: History) -> str:
         headline=headline,
         caveats=caveats(history),
         test=score_table(history.test, task.labels) if history.test else None,
-        curves=[curve(rounds, sites, metric, label, history.best_round) for rounds, metric, label in plots if rounds],
+        curves=[
+            curve(rounds, sites, metric, label, history.best_round)
+            for rounds, metric, label in plots
+            if any(s.pooled[metric] is not None for _, s in rounds)
+        ],
     )

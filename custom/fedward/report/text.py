@@ -1,5 +1,6 @@
 """Figures and caveats as people read them, in the terminal and on the page."""
 
+import math
 from collections.abc import Mapping
 
 from fedward.server.history import History, Scores
@@ -13,6 +14,19 @@ def figure(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
     return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)
+
+
+def epsilon_text(value: float | None) -> str:
+    """Rounded up, so that it never promises more than was measured."""
+    if value is None:
+        return "unbounded"
+    return f"{math.ceil(value):,}" if value >= 1000 else f"{math.ceil(value * 1000) / 1000:.3f}"
+
+
+def privacy_text(history: History) -> str:
+    privacy = history.privacy
+    spent = ", ".join(f"{site} {epsilon_text(own['epsilon'])}" for site, own in privacy.get("sites", {}).items())
+    return f"Privacy spent for each {privacy['unit']}, as ε at δ = {privacy['delta']:g}: {spent}."
 
 
 def score_table(scores: Scores, labels: Mapping[str, str]) -> tuple[list[str], list[list[str]]]:
@@ -30,6 +44,16 @@ def caveats(history: History) -> list[str]:
         notes.append("This run used synthetic data. Its figures say nothing about real patients.")
     if history.quick_settings:
         notes.append("The sites had no settings, so it used the job's quick settings and no pretrained weights.")
+    if history.stopped:
+        notes.append(f"Training stopped early: {history.stopped}.")
+    if history.privacy["unit"]:
+        scores = "Counts and scores carry privacy noise" if history.test else "The sites withheld their scores"
+        notes += [privacy_text(history), f"{scores}. For exact ones, run `fedward evaluate` at a site."]
+    if history.best_round and not any(r.validation and r.validation.pooled["samples"] for r in history.rounds):
+        notes.append("No round could be validated, so the model is the last round's.")
+    empty = [site for site, own in (history.test.sites if history.test else {}).items() if not own["samples"]]
+    if empty and not history.privacy["unit"]:
+        notes.append(f"Too few test patients to release a score at: {', '.join(empty)}.")
     missing = history.absent | (history.test.dropped if history.test else {})
     notes += [f"{site} is not in the test results: {cause}." for site, cause in missing.items()]
     if incomplete := sum(bool(record.dropped) for record in history.rounds):

@@ -1,5 +1,6 @@
 """Taking in the replies to one request: each is checked, and large updates go to disk."""
 
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from threading import Lock
@@ -8,7 +9,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from fedward.core.messages import CAUSES, Failure, Reply, Request, Result, Statistics, Summary, Weights
+from fedward.core.messages import CAUSES, Failure, FailureCode, Reply, Request, Result, Statistics, Summary, Weights
 
 MOST_BYTES_IN_MEMORY = 4 * 2**20
 
@@ -45,12 +46,21 @@ class Inbox:
         self.updates: dict[str, Weights] = {}
         self.losses: dict[str, float | None] = {}
         self.dropped: dict[str, str] = {}
-        self._awaited = set(requests)
+        self.codes: dict[str, FailureCode] = {}
+        self.epsilons: dict[str, float | None] = {}
+        self.silent: set[str] = set()
+        """Those who gave no answer in time, as against a refusal or a bad one."""
+        self.slowest_seconds = 0.0
+        self._opened, self._awaited = time.monotonic(), set(requests)
         self._lock = Lock()
 
     @property
     def complete(self) -> bool:
         return not self._awaited
+
+    def give_up_on(self, site: str, cause: str = CAUSES["deadline"]) -> None:
+        if site in self._awaited and not self.accept(site, cause) and self.dropped.get(site) == cause:
+            self.silent.add(site)
 
     def accept(self, site: str, reply: Reply | str) -> bool:
         """`reply` is text where the transport has only a reason for having none."""
@@ -60,20 +70,25 @@ class Inbox:
             fault = reply if isinstance(reply, str) else self._take(site, reply)
             if fault:
                 self.dropped[site] = fault
+            else:
+                self.slowest_seconds = time.monotonic() - self._opened
             self._awaited.remove(site)
             return not fault
 
     def close(self) -> None:
+        for site in self.requests:
+            self.give_up_on(site)
         with self._lock:
-            self.dropped |= dict.fromkeys(self._awaited, CAUSES["deadline"])
-            self._awaited.clear()
             self.summaries, self.scores = dict(sorted(self.summaries.items())), dict(sorted(self.scores.items()))
             self.losses, self.dropped = dict(sorted(self.losses.items())), dict(sorted(self.dropped.items()))
 
     def _take(self, site: str, reply: Reply) -> str | None:
         request = self.requests[site]
         if isinstance(reply, Failure):
-            return CAUSES[reply.code]
+            self.codes[site] = reply.code
+            self.silent |= {site} if reply.code == "deadline" else set()
+            return f"{CAUSES[reply.code]} [{reply.code}]"
+        self.epsilons[site] = reply.epsilon
         if isinstance(reply, Summary) and request.weights is None:
             self.summaries[site] = reply
             return None

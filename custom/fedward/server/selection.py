@@ -1,10 +1,13 @@
 """Scores from the sites' sums, and the choice of the best round."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+
+import numpy as np
 
 from fedward.core.messages import Statistics, Weights, pool
 from fedward.server.history import Scores
+from fedward.server.inbox import Inbox
 from fedward.tasks.base import Task
 
 
@@ -15,10 +18,20 @@ class Candidate:
     validation: Mapping[str, Statistics]
 
 
-def scores_of(task: Task, by_site: Mapping[str, Statistics], threshold: float) -> Scores:
+def _pooled(parts: Iterable[Statistics]) -> Statistics:
+    """Noise can take a sum below zero. It is cut off only after pooling, where that biases least."""
+    return {name: np.maximum(values, 0) for name, values in pool(parts).items()}
+
+
+def threshold_for(task: Task, validation: Iterable[Statistics]) -> float:
+    return task.choose_threshold(_pooled(validation))
+
+
+def scores_of(task: Task, inbox: Inbox, threshold: float) -> Scores:
     return Scores(
-        pooled=task.metrics(pool(by_site.values()), threshold),
-        sites={site: task.metrics(scores, threshold) for site, scores in by_site.items()},
+        pooled=task.metrics(_pooled(inbox.scores.values()), threshold),
+        sites={site: task.metrics(_pooled([scores]), threshold) for site, scores in inbox.scores.items()},
+        dropped={site: cause for site, cause in inbox.dropped.items() if site not in inbox.scores},
     )
 
 
@@ -34,5 +47,5 @@ def is_better(task: Task, candidate: Candidate, best: Candidate | None) -> bool:
 def _merit(task: Task, candidate: Candidate, sites: Collection[str]) -> float | None:
     if not sites:
         return None
-    pooled = pool(candidate.validation[site] for site in sorted(sites))
+    pooled = _pooled(candidate.validation[site] for site in sorted(sites))
     return task.merit(task.metrics(pooled, task.choose_threshold(pooled)))

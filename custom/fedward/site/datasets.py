@@ -50,6 +50,8 @@ def simulated_sites(job: Job, data: Mapping[str, str | Path], threads: int | Non
         raise UserError(f"The job's quorum is {job.quorum}, but the sites number {len(data)}. Add sites or lower it.")
     sources = {name: read_source(job.task, path) for name, path in data.items()}
     for name, source in sources.items():
-        open_usable_dataset(job, source, name)
+        records = open_usable_dataset(job, source, name).records
+        if job.privacy and job.privacy.unit == "patient" and records[0].patient is None:
+            raise UserError(f"{source.path} has no patient ids. List them in a manifest, or set privacy.unit=record.")
     sites = {name: SiteSettings(data={job.task: source.model_dump(mode="json")}) for name, source in sources.items()}
     return SiteSettings(sites=sites, threads=threads, cache=default_cache())

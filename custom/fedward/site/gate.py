@@ -1,33 +1,67 @@
-"""The one exit. Whatever leaves a site is a typed message that passed through here."""
+"""The one exit. Whatever leaves a site is a typed message that passed through here, and was charged first."""
 
 import json
+import math
+from collections.abc import Callable
 from datetime import UTC, datetime
-from pathlib import Path
 
 from fedward.core.messages import Failure, Reply, Request, Result, Summary
+from fedward.privacy.accounting import Charge, epsilon
+from fedward.privacy.ledger import Ledger
+from fedward.privacy.plan import Plan
+from fedward.privacy.policy import Policy
+from fedward.site.home import Home
+from fedward.site.stored_replies import StoredReplies
+
+WITHOUT_PRIVACY = Charge("all of a run", None)
 
 
 class Gate:
-    def __init__(self, audit_log: Path, run: str) -> None:
-        self.audit_log, self.run = audit_log, run
+    def __init__(self, home: Home, job_id: str) -> None:
+        self.home, self.job_id = home, job_id
+
+    def paid_for(
+        self, request: Request, plan: Plan | None, ledger: Ledger, policy: Policy, compute: Callable[[], Reply]
+    ) -> Reply:
+        """The reply, once the ledger holds its cost on disk."""
+        if plan is None:
+            reply = compute()
+            if WITHOUT_PRIVACY not in ledger.charges(request.run):
+                ledger.charge(request.run, [WITHOUT_PRIVACY], policy)
+            return reply
+        if request.weights is None:  # a run that cannot finish is turned away before it spends anything
+            ledger.check(ledger.unspent(request.run, plan.whole_run), policy)
+        stored, charges = StoredReplies(self.home.state / "replies" / ledger.name, request), plan.charges_for(request)
+        if earlier := stored.get():
+            return earlier
+        ledger.check(charges, policy)
+        reply = compute()
+        ledger.charge(request.run, charges, policy)
+        spent = epsilon(ledger.charges(request.run), plan.unit, plan.delta)
+        reply = reply.model_copy(update={"epsilon": spent if spent < math.inf else None})
+        stored.put(reply)
+        return reply
 
     def release(self, request: Request, reply: Reply) -> Reply:
         """Recorded before it leaves. If the record cannot be written, nothing leaves."""
         if type(reply) not in (Summary, Result, Failure):
             raise TypeError(f"A {type(reply).__name__} may not leave a site")
-        line = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "run": self.run, "round": request.round}
-        with self.audit_log.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line | _contents(request, reply)) + "\n")
+        self.audit({"run": request.run, "round": request.round} | _contents(request, reply))
         return reply
+
+    def audit(self, contents: dict[str, object]) -> None:
+        line = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "job": self.job_id} | contents
+        with (self.home.state / "audit.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
 
 
 def _contents(request: Request, reply: Reply) -> dict[str, object]:
-    if isinstance(reply, Summary):
-        return {"sent": "summary", "samples": reply.samples, "statistics": sorted(reply.statistics)}
     if isinstance(reply, Failure):
         return {"sent": "failure", "code": reply.code}
-    return {
-        "sent": "result",
+    common = {"sent": reply.kind, "task": request.job.get("task"), "run_epsilon": reply.epsilon}
+    if isinstance(reply, Summary):
+        return common | {"samples": reply.samples, "statistics": sorted(reply.statistics)}
+    return common | {
         "scores": request.score if reply.scores else None,
         "loss": reply.loss,
         "weight_bytes": sum(array.nbytes for array in (reply.weights or {}).values()),

@@ -1,5 +1,6 @@
 """Where a site finds its settings and keeps what must outlast a process."""
 
+import json
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from filelock import FileLock
 
 from fedward.core.errors import UserError
 from fedward.core.files import replacing
+from fedward.site.settings import FILE_NAME
 
 SECRET_BYTES = 32
 
@@ -16,9 +18,10 @@ SECRET_BYTES = 32
 class Home:
     settings_file: Path
     state: Path
-    """Holds the audit log and the error log, and at a provisioned site its secret and splits."""
+    """Holds the audit log and the error log, and at a provisioned site its secret and splits. The ledgers too."""
     simulated: bool
     sites_at_once: int = 1
+    accepts_code: bool = False
 
     def secret(self) -> bytes:
         """What a provisioned site splits by, so that the server cannot tell or choose who is on which side."""
@@ -31,3 +34,19 @@ class Home:
         if len(secret := path.read_bytes()) != SECRET_BYTES:
             raise UserError(f"{path} is damaged. Restore it: without it, patients change sides.")
         return secret
+
+
+def kit_home(kit: Path) -> Home:
+    if not (kit / "startup" / "fed_client.json").exists():
+        raise UserError(f"{kit} is not a site's kit: it has no startup/fed_client.json. Name the kit's folder.")
+    return Home(kit / "local" / FILE_NAME, kit / "fedward", simulated=False, accepts_code=_accepts_code(kit / "local"))
+
+
+def _accepts_code(local: Path) -> bool:
+    """By NVFlare's authorization.json. Without a readable one, assume the worst."""
+    files = [path for path in (local / "authorization.json", local / "authorization.json.default") if path.exists()]
+    try:
+        roles = json.loads(files[0].read_bytes())["permissions"].values()
+        return any((rights if isinstance(rights, str) else rights.get("byoc", "none")) != "none" for rights in roles)
+    except (IndexError, ValueError, KeyError, AttributeError):
+        return True

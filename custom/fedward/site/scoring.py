@@ -1,10 +1,10 @@
 """Scoring a model on records, and a model file on a data set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -12,7 +12,7 @@ from fedward.core.errors import UserError
 from fedward.core.job import Job
 from fedward.core.messages import Statistics, pool
 from fedward.core.model_file import ModelCard, read_model
-from fedward.core.progress import Progress
+from fedward.core.progress import tracked
 from fedward.site.datasets import open_usable_dataset
 from fedward.site.hardware import choose_device, place
 from fedward.site.settings import read_source
@@ -22,23 +22,22 @@ from fedward.tasks.weights import set_weights
 
 
 @torch.no_grad()
-def score_records(
+def score_each(
     records: Sequence[Record],
     job: Job,
     model: nn.Module,
     threshold: float | None,
     label: str,
     check: Callable[[], None] = lambda: None,
-) -> Statistics:
+) -> Iterator[Statistics]:
     """Always in fp32, so that a figure does not depend on the hardware that measured it."""
-    task = get_task(job.task)
-    total = {name: np.zeros(size) for name, size in task.score_sizes.items()}
-    progress = Progress(label, sum(record.samples for record in records))
-    for scores in task.score(records, job, model.eval(), threshold):
+    for scores in tracked(get_task(job.task).score(records, job, model.eval(), threshold), len(records), label):
         check()
-        total = pool([total, scores])
-        progress.advance(round(scores["samples"].sum()))
-    return total
+        yield scores
+
+
+def score_records(records: Sequence[Record], job: Job, model: nn.Module, threshold: float | None) -> Statistics:
+    return pool(chain([get_task(job.task).blank_scores()], score_each(records, job, model, threshold, "Scoring")))
 
 
 def load_model(path: Path) -> tuple[nn.Module, Job, ModelCard]:
@@ -61,7 +60,7 @@ def evaluate(model_path: Path, data: Path) -> dict[str, Any]:
     """The task's metrics over all of `data`, at the model's own threshold."""
     model, job, card = load_model(model_path)
     source, records = load_samples(job, data)
-    scores = score_records(records, job, model, card.threshold, "Scoring")
+    scores = score_records(records, job, model, card.threshold)
     return {
         "task": job.task,
         **get_task(job.task).metrics(scores, card.threshold),

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 from fedward.core.errors import UserError, suggestion
 from fedward.core.files import write_text
 from fedward.core.settings import Settings, key_name, parse, read_yaml
+from fedward.privacy.policy import Policy
 from fedward.tasks import TASKS, get_task
 from fedward.tasks.data import Source
 
@@ -22,6 +23,7 @@ class SiteSettings(Settings):
     cache: Path | None = Field(None, description="Where decoded data is kept.")
     threads: int | None = Field(None, ge=1, le=1024, description="CPU threads for decoding and training.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    policy: Policy = Policy()
     sites: dict[str, "SiteSettings"] = Field({}, description="In the simulator, what differs for each site.")
 
     @field_validator("data")
@@ -32,9 +34,24 @@ class SiteSettings(Settings):
                 raise ValueError(f"there is no task '{task}'. {suggestion(task, TASKS)}")
         return {key_name(task): source for task, source in data.items()}
 
+    @field_validator("policy", "data", mode="before")
+    @classmethod
+    def _may_be_empty(cls, section: object) -> object:
+        return {} if section is None else section
+
+    @field_validator("policy")
+    @classmethod
+    def _known_allowed_tasks(cls, policy: Policy) -> Policy:
+        cls._known_tasks(dict.fromkeys(policy.tasks or ()))
+        return policy
+
     def for_site(self, name: str) -> Self:
         own = self.sites.get(name, SiteSettings())
-        return self.model_copy(update=own.model_dump(exclude_unset=True) | {"sites": {}})
+        return self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set} | {"sites": {}})
+
+    def data_set_names(self, folder: Path) -> list[str]:
+        """The names of the ledgers."""
+        return sorted({self.source(task, folder).name or task for task in self.data})
 
     def source(self, task: str, folder: Path) -> Source:
         """Relative paths start from `folder`, which holds the settings file."""

@@ -6,23 +6,29 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import lru_cache
 
 import torch
-from torch import nn
 
 from fedward.core.errors import UserError
-from fedward.core.messages import CAUSES, Failure, FailureCode, Reply, Request, Result
+from fedward.core.job import Job
+from fedward.core.messages import CAUSES, Failure, FailureCode, Reply, Request
 from fedward.core.progress import log
-from fedward.core.seeds import derive_seed
+from fedward.privacy.ledger import DamagedLedger, Ledger, OverBudget
+from fedward.privacy.policy import Policy
 from fedward.site.gate import Gate
-from fedward.site.hardware import choose_device, place
+from fedward.site.hardware import choose_device
 from fedward.site.home import Home
-from fedward.site.scoring import score_records
-from fedward.site.training import train_round
-from fedward.site.workload import Workload, find_placement, load_workload
-from fedward.tasks import get_task, parse_job
-from fedward.tasks.weights import get_weights, set_weights
+from fedward.site.work import summarize, work_on
+from fedward.site.workload import Placement, Workload, find_placement, load_workload
+from fedward.tasks import parse_job
+
+_CODES: tuple[tuple[type[Exception], FailureCode], ...] = (
+    (OverBudget, "budget"),
+    (DamagedLedger, "ledger"),
+    (UserError, "job"),
+    (MemoryError, "memory"),
+    (torch.OutOfMemoryError, "memory"),
+)
 
 
 class _Declined(Exception):
@@ -33,69 +39,82 @@ class _Declined(Exception):
 class Site:
     """Holds nothing that a new process could not rebuild from the next request."""
 
-    def __init__(self, name: str, home: Home, run: str) -> None:
+    def __init__(self, name: str, home: Home, job_id: str) -> None:
         home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.name, self.home = name, home
-        self._gate = Gate(home.state / "audit.jsonl", run)
-        self._loaded: tuple[dict[str, object], Workload] | None = None
+        self.name, self.home, self.gate = name, home, Gate(home, job_id)
+        self.workload: Workload | None = None
+        self._asked: tuple[dict[str, object], Job, Placement] | None = None
 
     def answer(self, request: Request, aborted: Callable[[], bool] = lambda: False) -> Reply:
-        ends = time.monotonic() + request.seconds
+        started = time.monotonic()
 
         def check() -> None:
-            if aborted() or time.monotonic() > ends:
+            if aborted() or time.monotonic() > started + request.seconds:
                 raise _Declined("deadline")
 
-        reply: Reply
         try:
-            work = self._workload(request, check)
-            reply = work.summary() if request.weights is None else self._work_on(request, work, check)
+            reply = self._answer(request, check)
         except Exception as error:  # whatever it says stays here
             reply = self._failure(error)
-        return self._gate.release(request, reply)
+        if request.job.get("privacy") and not self.home.simulated:
+            time.sleep(padding(time.monotonic() - started, request.seconds))
+        return self.gate.release(request, reply)
 
-    def _workload(self, request: Request, check: Callable[[], None]) -> Workload:
-        if self._loaded is None or self._loaded[0] != request.job:
-            with _blaming("job"):
-                job = parse_job(request.job)
-            with _blaming("settings"):
-                placement = find_placement(self.name, self.home, job)
-                choose_device(placement.device)
+    def _answer(self, request: Request, check: Callable[[], None]) -> Reply:
+        job, placement = self._read_job_and_settings(request)
+        self._admit(job, placement.policy)
+        if self.workload is None:
             with _blaming("data"):
-                self._loaded = request.job, load_workload(self.name, self.home, job, placement, check)
-        return self._loaded[1]
+                self.workload = load_workload(self.name, self.home, job, placement, check)
+        work, weights = self.workload, request.weights
+        if work.plan and work.plan.unit == "patient" and not work.has_patient_ids:
+            raise _Declined("no_ids")
+        if work.too_few_patients:
+            raise _Declined("few_patients")
 
-    def _work_on(self, request: Request, work: Workload, check: Callable[[], None]) -> Result:
-        job, task = work.job, get_task(work.job.task)
-        torch.set_num_threads(work.placement.threads)
-        with _blaming("job"):
-            model = _shared_model(job.task, job.model_dump_json(), work.placement.device)
-        set_weights(model, request.weights or {})
-        scores = None
-        if request.score:
-            label = f"{self.name}: scoring {request.score} data"
-            scores = score_records(work.parts[request.score], job, model, request.threshold, label, check)
-        if not request.train:
-            return Result(scores=scores)
-        work.feed = work.feed or task.feed(work.parts["train"], job, model)
-        seed = derive_seed(job.seed, self.name, request.round)
-        label = f"{self.name}: round {request.round}, steps"
-        loss = train_round(task, model, work.feed, job, request.round, seed, check, label)
-        return Result(scores=scores, loss=loss if math.isfinite(loss) else None, weights=get_weights(model))
+        def compute() -> Reply:
+            return summarize(work) if weights is None else work_on(self.name, request, weights, work, check)
+
+        ledger = Ledger(self.home.state, placement.source.name or job.task)
+        return self.gate.paid_for(request, work.plan, ledger, placement.policy, compute)
+
+    def _read_job_and_settings(self, request: Request) -> tuple[Job, Placement]:
+        """A real site reads its settings for every request, so that a tightened policy holds from the next one."""
+        asked = self._asked if self._asked and self._asked[0] == request.job else None
+        if asked and self.home.simulated:
+            return asked[1:]
+        job = parse_job(request.job)
+        with _blaming("settings"):
+            placement = find_placement(self.name, self.home, job)
+            choose_device(placement.device)
+        if not asked or asked[2] != placement:
+            self._asked, self.workload = (request.job, job, placement), None
+        return job, placement
+
+    def _admit(self, job: Job, policy: Policy) -> None:
+        if policy.tasks is not None and job.task not in policy.tasks:
+            raise _Declined("task")
+        if not policy.accepts(job.privacy.unit if job.privacy else None):
+            raise _Declined("needs_privacy")
+        if policy.unit and self.home.accepts_code:
+            raise _Declined("accepts_code")
 
     def _failure(self, error: Exception) -> Failure:
-        out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        code = error.code if isinstance(error, _Declined) else "memory" if out_of_memory else "internal"
         if isinstance(error, _Declined):
-            detail = str(error.__cause__ or CAUSES[code])
+            code, detail = error.code, str(error.__cause__ or CAUSES[error.code])
         else:
-            detail = "".join(traceback.format_exception(error))
-        errors = self.home.state / "errors.log"
-        with errors.open("a", encoding="utf-8") as file:
-            file.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {code}: {detail}\n")
+            code = next((code for kind, code in _CODES if isinstance(error, kind)), "internal")
+            detail = "".join(traceback.format_exception(error)) if code == "internal" else str(error)
+        with (self.home.state / "errors.log").open("a", encoding="utf-8") as file:
+            file.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {self.gate.job_id} {code}: {detail}\n")
         # NVFlare can stream its logs to the server, so a real site keeps the detail out of them.
         log.warning("%s: %s", self.name, detail if self.home.simulated else f"{CAUSES[code]}. See errors.log.")
         return Failure(code=code)
+
+
+def padding(seconds: float, deadline: float) -> float:
+    """How long to wait so that a private reply takes 1, 2, 4 … seconds: its exact time would tell of the data."""
+    return max(0.0, min(2 ** math.ceil(math.log2(max(seconds, 1))), 0.9 * deadline) - seconds)
 
 
 @contextmanager
@@ -104,10 +123,3 @@ def _blaming(code: FailureCode) -> Iterator[None]:
         yield
     except UserError as error:
         raise _Declined(code) from error
-
-
-@lru_cache(maxsize=1)
-def _shared_model(task_name: str, job_json: str, device: str) -> nn.Module:
-    """Sites in one process take turns, and each request brings all the weights, so one model serves them all."""
-    task = get_task(task_name)
-    return place(task.build_model(task.job_type.model_validate_json(job_json)), choose_device(device))

@@ -2,7 +2,9 @@
 
 import hmac
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -20,30 +22,44 @@ Keys = Sequence[str]
 
 
 def split_records(
-    records: Sequence[Record], secret: bytes, validation: float, test: float, folder: Path
+    records: Sequence[Record], secret: bytes, validation: float, test: float, folder: Path, least: int = 1
 ) -> dict[Side, list[Record]]:
     """Sides once given are kept in `folder`, under keyed hashes that name nobody."""
 
-    def hashed(text: str) -> str:
-        return hmac.digest(secret, text.encode(), "sha256").hex()[:24]
-
+    hashed = partial(_hashed, secret)
     path = folder / f"split-{hashed(f'fractions:{validation}:{test}')}.json"
     keys = [[hashed(key) for key in record.keys] for record in records]
     with FileLock(path.with_suffix(".lock")):
         known = _read(path)
-        sides = assign_sides(keys, known, validation, test)
+        sides = assign_sides(keys, known, validation, test, least)
         given = {key: side for own, side in zip(keys, sides, strict=True) if side for key in own}
         if given.keys() - known.keys():
             write_text(path, json.dumps({"format": FORMAT, "sides": known | given}))
     return {side: [record for record, own in zip(records, sides, strict=True) if own == side] for side in SIDES}
 
 
-def assign_sides(keys: Sequence[Keys], known: Mapping[str, Side], validation: float, test: float) -> list[Side | None]:
+def split_independently(
+    records: Sequence[Record], secret: bytes, validation: float, test: float
+) -> dict[Side, list[Record]]:
+    """For privacy: a side follows from the patient's own id alone, so that no patient can move another."""
+    parts: dict[Side, list[Record]] = {side: [] for side in SIDES}
+    for record in records:
+        parts[_draw(_hashed(secret, record.keys[0]), validation, test)].append(record)
+    return parts
+
+
+def _hashed(secret: bytes, text: str) -> str:
+    return hmac.digest(secret, text.encode(), "sha256").hex()[:24]
+
+
+def assign_sides(
+    keys: Sequence[Keys], known: Mapping[str, Side], validation: float, test: float, least: int
+) -> list[Side | None]:
     """Each record's side, from its hashed keys. None leaves out a record that would tie two sides together."""
     groups = _groups(keys)
     fresh = {name for name, group in groups.items() if not any(key in known for index in group for key in keys[index])}
     drawn = {name: _draw(name, validation, test) for name in fresh}
-    _fill_empty_sides(drawn, {known[key] for own in keys for key in own if key in known})
+    _fill_small_sides(drawn, Counter(known[name] for name in groups if name in known), least)
     sides: list[Side | None] = [None] * len(keys)
     for name, group in groups.items():
         settled = {drawn[name]} if name in fresh else {known[k] for index in group for k in keys[index] if k in known}
@@ -70,20 +86,19 @@ def _draw(name: str, validation: float, test: float) -> Side:
     return "test" if position < test else "validation" if position < test + validation else "train"
 
 
-def _fill_empty_sides(drawn: dict[str, Side], occupied: set[Side]) -> None:
-    """Chance often leaves a small site's side empty. Move a new group there from a side that can spare one."""
+def _fill_small_sides(drawn: dict[str, Side], settled: Counter[Side], least: int) -> None:
+    """Chance often leaves a small site's side short. Move new groups there from sides that can spare them."""
     for rank, side in enumerate(SIDES):
-        if side in occupied or side in drawn.values():
-            continue
-        members = {other: [name for name in drawn if drawn[name] == other] for other in SIDES}
-        donors = [
-            names
-            for other, names in members.items()
-            if len(names) + (other in occupied) > 1 or (names and other in SIDES[rank + 1 :])
-        ]
-        if donors:
-            largest = max(donors, key=len)
-            drawn[min(largest)] = side
+        while (sizes := settled + Counter(drawn.values()))[side] < least:
+            donors = [
+                other
+                for other in SIDES
+                if other in drawn.values() and (sizes[other] > least or other in SIDES[rank + 1 :])
+            ]
+            if not donors:
+                break
+            largest = max(donors, key=sizes.__getitem__)
+            drawn[min(name for name in drawn if drawn[name] == largest)] = side
 
 
 def _read(path: Path) -> dict[str, Side]:

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedward.core.job import Job
-from fedward.core.messages import Summary
 from fedward.core.progress import log
+from fedward.privacy.plan import Plan, plan_for
+from fedward.privacy.policy import Policy
 from fedward.site.datasets import dataset_folder, open_dataset
 from fedward.site.hardware import share_of_cores
 from fedward.site.home import Home
 from fedward.site.settings import SiteSettings, default_cache, read_site_settings
-from fedward.site.splits import Side, split_records
-from fedward.tasks import get_task
+from fedward.site.splits import Side, split_independently, split_records
+from fedward.site.units import count_patients
 from fedward.tasks.base import Feed
 from fedward.tasks.data import SYNTHETIC_MARKER, Record, Source
 from fedward.tasks.synthetic import write_site
@@ -27,33 +28,37 @@ class Placement:
     threads: int
     device: str
     quick: bool
+    policy: Policy
+    least_patients: int
 
 
 @dataclass
 class Workload:
     job: Job
+    plan: Plan | None
     placement: Placement
     parts: dict[Side, list[Record]]
     columns: tuple[str, ...]
+    has_patient_ids: bool
+    too_few_patients: bool
     feed: Feed | None = None
-
-    def summary(self) -> Summary:
-        return Summary(
-            samples={side: sum(record.samples for record in records) for side, records in self.parts.items()},
-            columns=self.columns,
-            statistics=get_task(self.job.task).summarize(self.parts["train"], self.job),
-            synthetic=self.placement.source.synthetic,
-            quick=self.placement.quick,
-        )
 
 
 def find_placement(name: str, home: Home, job: Job) -> Placement:
     quick = home.simulated and not home.settings_file.exists()
     settings = _stand_in_settings(name, home, job) if quick else read_site_settings(home.settings_file).for_site(name)
-    folder = home.settings_file.parent
-    cache = settings.cache or (default_cache() if home.simulated else home.state / "cache")
     threads = settings.threads or share_of_cores(home.sites_at_once)
-    return Placement(settings.source(job.task, folder), folder / cache.expanduser(), threads, settings.device, quick)
+    source, least = (
+        settings.source(job.task, home.settings_file.parent),
+        0 if home.simulated else settings.policy.least_patients,
+    )
+    return Placement(source, cache_folder(settings, home), threads, settings.device, quick, settings.policy, least)
+
+
+def cache_folder(settings: SiteSettings, home: Home) -> Path:
+    if settings.cache:
+        return home.settings_file.parent / settings.cache.expanduser()
+    return default_cache() if home.simulated else home.state / "cache"
 
 
 def _stand_in_settings(name: str, home: Home, job: Job) -> SiteSettings:
@@ -73,7 +78,13 @@ def load_workload(name: str, home: Home, job: Job, placement: Placement, check: 
         secret, folder = f"seed:{job.seed}".encode(), dataset_folder(placement.cache, job.task, placement.source)
     else:
         secret, folder = home.secret(), home.state / "splits" / job.task
-    parts = split_records(dataset.records, secret, job.validation_fraction, job.test_fraction, folder)
+    fractions, least = (job.validation_fraction, job.test_fraction), placement.least_patients
+    if job.privacy:
+        parts = split_independently(dataset.records, secret, *fractions)
+    else:
+        parts = split_records(dataset.records, secret, *fractions, folder, max(least, 1))
     if left_out := len(dataset.records) - sum(map(len, parts.values())):
         log.warning("%s leaves out %d records that would tie two sides of its split together.", name, left_out)
-    return Workload(job, placement, parts, dataset.columns)
+    parts = {side: records if count_patients(records) >= least else [] for side, records in parts.items()}
+    has_ids = all(record.patient is not None for record in dataset.records)
+    return Workload(job, plan_for(job), placement, parts, dataset.columns, has_ids, least > 0 and not parts["train"])

@@ -33,6 +33,11 @@ Step = Iterable[Batch]
 class Feed(NamedTuple):
     steps: int
     epoch: Callable[[np.random.Generator], Iterator[Step]]
+    take: Callable[[np.ndarray, np.random.Generator], Batch]
+    """The rows at these indices, for private training. Rows come in the order of the records' samples."""
+    rows_per_pass: int = 32
+    rows_per_sample: np.ndarray | None = None
+    """Where a sample is more than one row."""
 
 
 class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
@@ -43,14 +48,16 @@ class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
     labels: ClassVar[Mapping[str, str]]
     """Each metric's name for people, in the order in which to show them."""
     score_sizes: ClassVar[Mapping[str, int]]
-    """The length of each vector that `score` returns. One of them is `samples`."""
+    """The length of each vector that `score` returns. One of them, `samples`, counts each stratum."""
+    score_width: ClassVar[int]
+    """The length of a row of `score_rows`."""
 
     @abstractmethod
     def read(self, source: SourceType, job: JobType, cache: Cache) -> Dataset:
         """Find and check a site's data, and decode what the cache lacks."""
 
     @abstractmethod
-    def synthesize(self, folder: Path, site: int, rng: np.random.Generator) -> None:
+    def synthesize(self, folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
         """Write a small, learnable data set in a real layout. `site` counts from 0."""
 
     @abstractmethod
@@ -62,17 +69,26 @@ class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
         """Training steps on the model's device. A site keeps its feed from round to round."""
 
     @abstractmethod
-    def loss(self, model: ModelType, batch: Batch) -> torch.Tensor: ...
+    def loss(self, model: ModelType, batch: Batch) -> torch.Tensor:
+        """The mean of the rows' losses, none of which depends on another row."""
 
     @abstractmethod
     def score(
         self, records: Sequence[RecordType], job: JobType, model: ModelType, threshold: float | None
     ) -> Iterator[Statistics]:
-        """Sums over samples, a batch at a time. There is a threshold only once validation has chosen it."""
+        """Sums over each record's samples in turn, then any across records. Only a final score has a threshold."""
 
     @abstractmethod
     def metrics(self, scores: Statistics, threshold: float) -> Metrics:
         """None stands for a metric that is not defined on this data."""
+
+    @abstractmethod
+    def score_rows(self, scores: Statistics) -> np.ndarray:
+        """For privacy: one record's scores as a short row for each sample. A row is clipped to norm 1."""
+
+    @abstractmethod
+    def scores_from_rows(self, total: np.ndarray) -> Statistics:
+        """For privacy: what a noised sum of such rows tells of the scores."""
 
     @abstractmethod
     def preprocessing(self, job: JobType, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -85,6 +101,20 @@ class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
     def summarize(self, records: Sequence[RecordType], job: JobType) -> Statistics:
         """Sums over a site's training data that the server needs before the first round."""
         return {}
+
+    def summary_width(self, columns: Sequence[str]) -> int:
+        return 0
+
+    def summary_rows(self, record: RecordType, job: JobType, columns: Sequence[str]) -> np.ndarray:
+        """For privacy, in place of `summarize`: a row for each sample, clipped to norm 1. Their sum is `bounded`."""
+        return np.zeros((record.samples, 0))
+
+    def blank_scores(self) -> Statistics:
+        return {name: np.zeros(size) for name, size in self.score_sizes.items()}
+
+    def without_strata(self, scores: Statistics) -> Statistics:
+        """What may still leave when one stratum, such as a class, covers too few patients."""
+        return self.blank_scores()
 
     def agree(self, job: JobType, summaries: Mapping[str, Summary]) -> JobType:
         """At the server: settle what the job leaves to the sites' data, or refuse sites that do not fit together."""

@@ -1,12 +1,9 @@
 """Metrics of a binary classifier from score histograms, which add up across sites."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from scipy.special import expit
 
-from fedward.core.errors import UserError
-from fedward.core.messages import Metrics, Statistics, Summary, pool
+from fedward.core.messages import Statistics
 from fedward.tasks.base import ratio
 
 BINS = 4096
@@ -56,7 +53,7 @@ def binary_metrics(scores: Statistics, threshold: float, prefix: str = "") -> di
         "precision": ratio(tp, tp + fp),
         "f1": f1,
         "macro_f1": None if f1 is None or other_f1 is None else (f1 + other_f1) / 2,
-        "loss": ratio(sum(class_losses), len(class_losses)),
+        "loss": ratio(sum(class_losses), len(class_losses)) or None,  # privacy withholds it
         "samples": round(n + p),
         "positives": round(p),
     }
@@ -75,19 +72,3 @@ def best_threshold(scores: Statistics, goal: str) -> float:
     best = min(merit.max(), 1)
     good = EDGES[merit >= best - np.sqrt(best * (1 - best) / (2 * min(tp[0], fp[0])))]
     return float(good[np.abs(good - 0.5).argmin()])
-
-
-def merit(metrics: Metrics, headline: str) -> float | None:
-    """The loss settles ties, which are common on little data, and ranks rounds where validation has one class."""
-    if metrics["loss"] is None:
-        return None
-    return ((metrics[headline] or 0) if metrics["auroc"] is not None else 0) - 1e-9 * metrics["loss"]
-
-
-def class_counts(summaries: Mapping[str, Summary], names: tuple[str, str]) -> np.ndarray:
-    """The federation's training samples of each class. A site may have one class, but not the federation."""
-    counts = pool(summary.statistics for summary in summaries.values())["classes"]
-    for count, name in zip(counts, names, strict=True):
-        if count <= 0:
-            raise UserError(f"No site has {name} training data. `fedward data check` shows each site's classes.")
-    return counts

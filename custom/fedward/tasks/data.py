@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from fedward.core.errors import UserError, some_of
-from fedward.core.settings import Settings
+from fedward.core.settings import AnyCase, Settings
 from fedward.tasks.cache import Entry
 
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
@@ -19,6 +19,9 @@ class Source(Settings):
     """Where a site's data is. A task subclasses this with what only the site can know about it."""
 
     path: Path = Field(description="A folder in a known layout, or a manifest.")
+    name: Annotated[str, AnyCase] | None = Field(
+        None, pattern=r"^\w[\w-]{0,63}$", description="Names the privacy ledger; null is the task's name."
+    )
 
     @property
     def folder(self) -> Path:

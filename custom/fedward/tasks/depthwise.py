@@ -29,7 +29,7 @@ class _Depthwise(torch.autograd.Function):
 
 class DepthwiseConv2d(nn.Conv2d):
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        if not (maps.is_cpu and self.training and self.weight.requires_grad):
+        if not (maps.is_cpu and torch.is_grad_enabled() and self.weight.requires_grad):
             return super().forward(maps)
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else maps.dtype
         return _Depthwise.apply(

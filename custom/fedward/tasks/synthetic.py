@@ -8,17 +8,19 @@ from fedward.core.seeds import generator
 from fedward.tasks import get_task
 from fedward.tasks.data import SYNTHETIC_MARKER
 
+PATIENTS = 12
 
-def write_site(task: str, folder: Path, index: int, seed: int) -> None:
+
+def write_site(task: str, folder: Path, index: int, seed: int, patients: int = PATIENTS) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    get_task(task).synthesize(folder, index, generator("synthetic", seed, index))
+    get_task(task).synthesize(folder, index, patients, generator("synthetic", seed, index))
     write_text(folder / SYNTHETIC_MARKER, "fedward generated this data. It shows no real patient.\n")
 
 
-def write_sites(task: str, out: Path, sites: int, seed: int = 0) -> dict[str, Path]:
+def write_sites(task: str, out: Path, sites: int, seed: int = 0, patients: int = PATIENTS) -> dict[str, Path]:
     get_task(task)
     require_unused(out)
     folders = {f"site-{index + 1}": out / f"site-{index + 1}" for index in range(sites)}
     for index, folder in enumerate(tracked(folders.values(), sites, "Writing sites")):
-        write_site(task, folder, index, seed)
+        write_site(task, folder, index, seed, patients)
     return folders

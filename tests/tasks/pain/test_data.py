@@ -29,7 +29,7 @@ def labels(dataset):
 @pytest.fixture
 def unbc(pain_sites, tmp_path):
     """Two of the synthetic site's patients."""
-    others = shutil.ignore_patterns(*(f"00{number}-*" for number in range(3, 9)))
+    others = shutil.ignore_patterns(*(f"{number:03}-*" for number in range(3, 13)))
     return shutil.copytree(pain_sites["site-1"], tmp_path / "unbc", ignore=others)
 
 

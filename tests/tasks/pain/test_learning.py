@@ -78,7 +78,7 @@ def test_gradcams_mass_lies_on_the_region_that_carries_the_label(region, pain_si
     batches = [Batch(face_input(torch.from_numpy(faces[n::7])), torch.from_numpy(labels[n::7])) for n in range(7)]
     torch.manual_seed(0)
     network = TASK.build_model(job())
-    train_round(TASK, network, Feed(7, lambda rng: zip(batches)), job(local_epochs=8), 1, 0, lambda: None, "")
+    train_round(TASK, network, Feed(7, lambda rng: zip(batches), None), job(local_epochs=8), 1, 0, lambda: None, "")
     evidence = evidence_maps(network, faces[1::2], 1).mean(0)
     assert evidence[region].size / evidence.size < 0.2
     assert evidence[region].sum() / evidence.sum() > 0.7
@@ -90,14 +90,14 @@ def test_a_site_with_one_class_trains_and_has_no_f1(pain_sites, tmp_path):
     scores = loop.history.test.sites["calm"]
     assert (scores["f1"], scores["auroc"], scores["recall"], scores["positives"]) == (None, None, None, 0)
     assert (loop.history.rounds[-1].sites, loop.history.test.pooled["f1"] is None) == (["both", "calm"], False)
-    training = [r.labels for site in loop.federation.sites.values() for r in site._loaded[1].parts["train"]]
+    training = [r.labels for site in loop.federation.sites.values() for r in site.workload.parts["train"]]
     weighted = np.bincount(np.concatenate(training)) * read_model(tmp_path / "run")[0]["class_weights"]
     assert weighted[0] == pytest.approx(weighted[1])
 
 
 def test_explain_writes_a_private_page_of_right_and_wrong_frames(run, pain_sites, fedward, tmp_path):
     site = shutil.copytree(pain_sites["site-3"], tmp_path / "site")
-    rows = ["person017_take1.csv,<i>a,0", "person017_take2.csv,<i>a,1", "person018_take2.csv,b,0"]
+    rows = ["person025_take1.csv,<i>a,0", "person025_take2.csv,<i>a,1", "person026_take2.csv,b,0"]
     (site / "manifest.csv").write_text("\n".join(["path,patient,label", *rows]))
     page = tmp_path / "page.html"
     assert fedward("explain", run, site, "--out", page)[0] == 0

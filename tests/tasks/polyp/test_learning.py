@@ -79,7 +79,7 @@ def test_scores_are_at_the_masks_own_size_and_predictions_are_not_stretched(tmp_
     records, model = read_data("polyp", tmp_path, image_size=32).records, TASK.build_model(tiny_job())
     for bias, small, empty in ((-50, 0, 1), (50, 2 / 120_001, 0)):
         model.head.bias.data.fill_(bias)
-        metrics = summarize_scores(score_records(records, tiny_job(), model, None, ""))
+        metrics = summarize_scores(score_records(records, tiny_job(), model, None))
         assert (metrics["dice_small"], metrics["dice_empty"], metrics["dice_large"]) == (small, empty, None)
 
 

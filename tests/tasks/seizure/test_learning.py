@@ -69,7 +69,7 @@ def test_normalisation_class_weight_and_auroc_are_those_of_the_pooled_data(tmp_p
         tmp_path, north=table(0), south=table(1, 900, 1).select(pl.all().reverse())[:, ::-1], quiet=quiet
     )
     loop = run_loop(job(), data, tmp_path)
-    parts = [site._loaded[1].parts for site in loop.federation.sites.values()]
+    parts = [site.workload.parts for site in loop.federation.sites.values()]
     features, labels = all_rows([record for part in parts for record in part["train"]])
     weights, card = read_model(tmp_path / "run")
     assert card.preprocessing["features"] == ["a", "b", "c"]
@@ -173,7 +173,7 @@ def test_a_model_from_synthetic_edf_sites_carries_to_another(eeg_sites, fedward,
         fedward("simulate", "seizure-fedavg", *sites, "--out", run, "--engine", "local", "--set", "rounds=10")[0] == 0
     )
     scores = json.loads(fedward("evaluate", run, unseen[1], "--json")[1])
-    assert (scores["samples"], scores["seizures"]) == (1200, 8)
+    assert (scores["samples"], scores["seizures"]) == (1800, 12)
     assert scores["auroc"] > 0.75
     assert scores["seizures_warned"] > 0
     status, _, errors = fedward("evaluate", run, write_tables(tmp_path, t=table())["t"])

@@ -20,12 +20,14 @@ def face_feed(records: Sequence[Faces], job: PainJob, device: torch.device) -> F
     for record in records:
         faces[start : (start := start + record.samples)] = record.pixels()
 
-    def epoch(rng: np.random.Generator) -> Iterator[Step]:
-        for indices in shuffled_batches(len(labels), job.batch_size, rng):
-            pixels = mirrored_and_shifted(faces[indices], rng) if job.augment else faces[indices]
-            yield [Batch(face_input(torch.from_numpy(pixels).to(device)), torch.from_numpy(labels[indices]).to(device))]
+    def take(indices: np.ndarray, rng: np.random.Generator) -> Batch:
+        pixels = mirrored_and_shifted(faces[indices], rng) if job.augment else faces[indices]
+        return Batch(face_input(torch.from_numpy(pixels).to(device)), torch.from_numpy(labels[indices]).to(device))
 
-    return Feed(steps_per_epoch(len(labels), job.batch_size), epoch)
+    def epoch(rng: np.random.Generator) -> Iterator[Step]:
+        return ([take(indices, rng)] for indices in shuffled_batches(len(labels), job.batch_size, rng))
+
+    return Feed(steps_per_epoch(len(labels), job.batch_size), epoch, take)
 
 
 def mirrored_and_shifted(faces: np.ndarray, rng: np.random.Generator) -> np.ndarray:

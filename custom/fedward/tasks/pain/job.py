@@ -1,10 +1,12 @@
 """The pain task's settings: the job's, and those that only a site can know."""
 
+from types import MappingProxyType
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedward.core.job import AnyCase, Job, default
+from fedward.core.job import Job, default
+from fedward.core.settings import AnyCase
 from fedward.tasks.backbones import BackboneName
 from fedward.tasks.data import Source
 
@@ -12,6 +14,11 @@ BioVidClass = Annotated[Literal["bl1", "pa1", "pa2", "pa3", "pa4"], AnyCase]
 
 
 class PainJob(Job):
+    PRIVATE = MappingProxyType({
+        "privacy": {"unit": "patient", "epsilon": 8, "sample_rate": 0.5, "steps": 5, "rows_per_patient": 16},
+        "rounds": 10, "lr": 0.003, "schedule": "cosine", "image_size": 32, "patience": None, "quick": {},
+    })  # fmt: skip
+
     task: Annotated[Literal["pain"], AnyCase] = default("task", "pain")
     model: Annotated[Literal["cnn", "resnet50", "convnext"], AnyCase] = default("model", "cnn")
     pretrained: bool = default("pretrained", True)

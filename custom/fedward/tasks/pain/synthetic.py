@@ -12,15 +12,14 @@ from fedward.tasks.pain.drawing import Looks, draw_face, photograph, random_eyes
 from fedward.tasks.pain.framing import FRAMED_EYES, Eyes, oval
 from fedward.tasks.pain.openface import crops_folder
 
-PATIENTS = 8
 FRAMES = 20
 SIZE = (160, 120)
 
 
-def write_pain_site(folder: Path, site: int, rng: np.random.Generator) -> None:
+def write_pain_site(folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
     write = (_write_unbc, _write_biovid, _write_openface)[site % 3]
-    for index in range(PATIENTS):
-        write(folder, site * PATIENTS + index + 1, random_looks(rng), rng)
+    for index in range(patients):
+        write(folder, site * patients + index + 1, random_looks(rng), rng)
 
 
 def _append(path: Path, line: str, header: str = "") -> None:

@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from fedward.core.messages import Metrics, Statistics, Summary, pool
 from fedward.tasks import binary
-from fedward.tasks.base import Batch, Feed, Task, device_of
+from fedward.tasks.base import Batch, Feed, device_of
+from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset
 from fedward.tasks.pain import models
@@ -35,18 +36,20 @@ LABELS = {
 }
 
 
-class PainTask(Task[PainJob, PainSource, Faces, PainNetwork]):
+class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
     job_type = PainJob
     source_type = PainSource
     headline = "f1"
     labels = LABELS
+    class_names = ("no-pain", "pain")
+    threshold_goal = "f1"
     score_sizes = binary.score_sizes() | binary.score_sizes("clip_")
 
     def read(self, source: PainSource, job: PainJob, cache: Cache) -> Dataset:
         return read_faces(source, job, cache)
 
-    def synthesize(self, folder: Path, site: int, rng: np.random.Generator) -> None:
-        write_pain_site(folder, site, rng)
+    def synthesize(self, folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
+        write_pain_site(folder, site, patients, rng)
 
     def backbone(self, job: PainJob) -> str | None:
         return models.backbone_name(job)
@@ -57,8 +60,14 @@ class PainTask(Task[PainJob, PainSource, Faces, PainNetwork]):
     def summarize(self, records: Sequence[Faces], job: PainJob) -> Statistics:
         return pool({"classes": np.bincount(record.labels, minlength=2)} for record in records)
 
+    def summary_width(self, columns: Sequence[str]) -> int:
+        return 2
+
+    def summary_rows(self, record: Faces, job: PainJob, columns: Sequence[str]) -> np.ndarray:
+        return np.eye(2)[record.labels]
+
     def calibrate(self, model: PainNetwork, job: PainJob, summaries: Mapping[str, Summary]) -> None:
-        counts = binary.class_counts(summaries, ("no-pain", "pain"))
+        counts = self.class_counts(summaries, job)
         if job.balance:
             model.class_weights.copy_(torch.from_numpy(counts.sum() / (2 * counts)))
 
@@ -80,17 +89,11 @@ class PainTask(Task[PainJob, PainSource, Faces, PainNetwork]):
                 scores |= binary.score_samples(probabilities.mean(keepdims=True), record.labels[:1], "clip_")
             yield scores
 
-    def choose_threshold(self, validation: Statistics) -> float:
-        return binary.best_threshold(validation, "f1")
-
     def metrics(self, scores: Statistics, threshold: float) -> Metrics:
         metrics = binary.binary_metrics(scores, threshold)
         if scores["clip_samples"].any():
             metrics |= binary.binary_metrics(scores, threshold, "clip_")
         return {name.replace("sensitivity", "recall"): value for name, value in metrics.items()}
-
-    def merit(self, metrics: Metrics) -> float | None:
-        return binary.merit(metrics, self.headline)
 
     def preprocessing(self, job: PainJob, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
         return {

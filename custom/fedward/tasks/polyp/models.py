@@ -1,5 +1,6 @@
 """The polyp networks. Each returns a list of logit maps that are all supervised; the last is the prediction."""
 
+import math
 from pathlib import Path
 
 import torch
@@ -17,18 +18,17 @@ class LightDecoder(nn.Module):
     """A top-down feature pyramid. GroupNorm keeps no statistics, so nothing in it is tied to one site's scanner."""
 
     STRIDES = (4, 8, 16, 32)
-    WIDTH = 64
 
-    def __init__(self, backbone: Pyramid) -> None:
+    def __init__(self, backbone: Pyramid, width: int) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.backbone, self.width = backbone, width
         self.laterals = nn.ModuleList(self._block(channels, 1) for channels in backbone.channels)
-        self.smoothing = nn.ModuleList(self._block(self.WIDTH, 3) for _ in self.STRIDES[1:])
-        self.head = nn.Conv2d(self.WIDTH, 1, 1)
+        self.smoothing = nn.ModuleList(self._block(self.width, 3) for _ in self.STRIDES[1:])
+        self.head = nn.Conv2d(self.width, 1, 1)
 
     def _block(self, inputs: int, size: int) -> nn.Sequential:
-        convolution = nn.Conv2d(inputs, self.WIDTH, size, padding=size // 2, bias=False)
-        return nn.Sequential(convolution, nn.GroupNorm(8, self.WIDTH), nn.ReLU(inplace=True))
+        convolution = nn.Conv2d(inputs, self.width, size, padding=size // 2, bias=False)
+        return nn.Sequential(convolution, nn.GroupNorm(math.gcd(8, self.width // 4), self.width), nn.ReLU(inplace=True))
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
         *finer, maps = (lateral(level) for lateral, level in zip(self.laterals, self.backbone(images), strict=True))
@@ -59,4 +59,4 @@ def build_model(job: PolypJob, backbone_weights: Path | None) -> nn.Module:
         return UNet()
     if job.model == "caranet":
         return caranet.CaraNet(Pyramid(name, caranet.STRIDES, backbone_weights))
-    return LightDecoder(Pyramid(name, LightDecoder.STRIDES, backbone_weights))
+    return LightDecoder(Pyramid(name, LightDecoder.STRIDES, backbone_weights), job.decoder_width)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-SEQUENCES = 20
+IMAGES_PER_PATIENT = 5
 FRAMES = 3
 # For each layout: the image's path, the mask's path, and the frame's width and height.
 LAYOUTS = (
@@ -16,12 +16,12 @@ LAYOUTS = (
 )
 
 
-def write_polyp_site(folder: Path, site: int, rng: np.random.Generator) -> None:
+def write_polyp_site(folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
     image_name, mask_name, size = LAYOUTS[site % len(LAYOUTS)]
     filmed = image_name.startswith("Original")
     tissue = np.array([170, 90, 75]) + rng.uniform(-20, 20, 3)
     sequence_rows = ["frame,sequence"]
-    for index in range(SEQUENCES * FRAMES):
+    for index in range(patients * IMAGES_PER_PATIENT):
         if not filmed or index % FRAMES == 0:
             centre, radii = rng.uniform(0.25, 0.75, 2), rng.uniform(0.09, 0.24) * rng.uniform(0.8, 1.25, 2)
         pixels, mask = _frame(size, tissue, centre + rng.normal(0, 0.02, 2), radii, rng)

@@ -30,12 +30,13 @@ class PolypTask(Task[PolypJob, Source, Record, nn.Module]):
     headline = "dice"
     labels = metrics.LABELS
     score_sizes = metrics.SCORE_SIZES
+    score_width = len(metrics.SCORE_SIZES)
 
     def read(self, source: Source, job: PolypJob, cache: Cache) -> Dataset:
         return read_polyps(source.path, job.image_size, cache)
 
-    def synthesize(self, folder: Path, site: int, rng: np.random.Generator) -> None:
-        write_polyp_site(folder, site, rng)
+    def synthesize(self, folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
+        write_polyp_site(folder, site, patients, rng)
 
     def backbone(self, job: PolypJob) -> str | None:
         return models.backbone_name(job)
@@ -62,6 +63,18 @@ class PolypTask(Task[PolypJob, Source, Record, nn.Module]):
 
     def metrics(self, scores: Statistics, threshold: float) -> Metrics:
         return metrics.summarize_scores(scores)
+
+    def score_rows(self, scores: Statistics) -> np.ndarray:
+        """Dice and IoU are centred on one half, which leaves more of the norm for them."""
+        _, dice, iou = (scores[name].sum() for name in self.score_sizes)
+        return np.array([[1, 2 * dice - 1, 2 * iou - 1]]) / np.sqrt(3)
+
+    def scores_from_rows(self, total: np.ndarray) -> Statistics:
+        images, dice, iou = total * np.sqrt(3)
+        return metrics.unsized([images, (images + dice) / 2, (images + iou) / 2])
+
+    def without_strata(self, scores: Statistics) -> Statistics:
+        return metrics.unsized([scores[name].sum() for name in self.score_sizes])
 
     def preprocessing(self, job: PolypJob, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
         return {

@@ -33,12 +33,15 @@ def row_feed(inputs: torch.Tensor, targets: torch.Tensor, batch_size: int | None
         for part, own in zip(rows.split(most), labels.split(most), strict=True):
             yield Batch(part.to(device), own.to(device), len(own) / len(labels))
 
+    def take(indices: np.ndarray, rng: np.random.Generator) -> Batch:
+        chosen = torch.from_numpy(indices).to(inputs.device)
+        return Batch(inputs.index_select(0, chosen).to(device), targets.index_select(0, chosen).to(device))
+
     def epoch(rng: np.random.Generator) -> Iterator[Step]:
         if batch_size is None:
             yield passes(inputs, targets)
             return
         for indices in shuffled_batches(len(targets), batch_size, rng):
-            chosen = torch.from_numpy(indices).to(inputs.device)
-            yield passes(inputs.index_select(0, chosen), targets[chosen])
+            yield passes(*take(indices, rng)[:2])
 
-    return Feed(steps_per_epoch(len(targets), batch_size), epoch)
+    return Feed(steps_per_epoch(len(targets), batch_size), epoch, take, most)

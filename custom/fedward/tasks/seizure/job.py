@@ -1,16 +1,24 @@
 """The seizure task's settings: the job's, and those that only a site can know."""
 
+from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from fedward.core.job import AnyCase, Job, default
+from fedward.core.job import Job, default
+from fedward.core.settings import AnyCase
+from fedward.core.tables import column_name
 from fedward.tasks.data import Source
 
 Minutes = Annotated[float, Field(ge=0, le=7 * 24 * 60)]
 
 
 class SeizureJob(Job):
+    PRIVATE = MappingProxyType({
+        "privacy": {"unit": "patient", "epsilon": 8, "sample_rate": 0.5, "steps": 5},
+        "rounds": 10, "lr": 0.01, "schedule": "cosine", "quick": {},
+    })  # fmt: skip
+
     task: Annotated[Literal["seizure"], AnyCase] = default("task", "seizure")
     model: Annotated[Literal["mlp"], AnyCase] = default("model", "mlp")
     rounds: int = default("rounds", 100)
@@ -28,6 +36,16 @@ class SeizureJob(Job):
     alarm_minutes: float = Field(5, ge=0.1, le=60, description="How far back an alarm looks.")
     alarm_share: float = Field(0.7, gt=0, le=1, description="The share of that time that must score as preictal.")
     features: tuple[str, ...] | None = Field(None, description="The input columns; null takes them from the sites.")
+    feature_bounds: dict[str, tuple[float, float]] = Field(
+        {}, description="Under privacy: a column's public [low, high]. Built in for the 53 features, else ±1000."
+    )
+
+    @field_validator("feature_bounds")
+    @classmethod
+    def _low_then_high(cls, bounds: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        if wrong := [name for name, (low, high) in bounds.items() if low >= high]:
+            raise ValueError(f"the bounds of {wrong[0]} must be [low, high]")
+        return {column_name(name): own for name, own in bounds.items()}
 
 
 class SeizureSource(Source):

@@ -29,14 +29,16 @@ class SeizureNetwork(nn.Module):
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return self.layers(self.normalise(features))[:, 0]
 
-    def calibrate(self, classes: np.ndarray, moments: Statistics) -> None:
-        negatives, positives = classes
-        mean = moments["sum"] / (negatives + positives)
-        deviation = np.sqrt(np.maximum(moments["squares"] / (negatives + positives) - mean**2, 0))
-        constant = deviation <= 1e-6 * np.abs(mean)
+    def calibrate(self, mean: np.ndarray, deviation: np.ndarray, classes: np.ndarray) -> None:
         self.mean.copy_(torch.from_numpy(mean))
-        self.deviation.copy_(torch.from_numpy(np.where(constant, 1, deviation)))
-        self.positive_weight.fill_(negatives / positives)
+        self.deviation.copy_(torch.from_numpy(deviation))
+        self.positive_weight.fill_(classes[0] / classes[1])
+
+
+def mean_and_deviation(moments: Statistics) -> tuple[np.ndarray, np.ndarray]:
+    mean = moments["sum"] / moments["classes"].sum()
+    deviation = np.sqrt(np.maximum(moments["squares"] / moments["classes"].sum() - mean**2, 0))
+    return mean, np.where(deviation <= 1e-6 * np.abs(mean), 1, deviation)
 
 
 def row_moments(features: np.ndarray, labels: np.ndarray, compress: bool) -> Statistics:

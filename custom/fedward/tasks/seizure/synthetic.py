@@ -9,7 +9,6 @@ import edfio
 import numpy as np
 from scipy.signal import lfilter
 
-PATIENTS = 8
 SECONDS = 390
 ONSET, END = 360, 385
 ELECTRODES = ("Fp1", "F7", "T7", "P7", "O1")
@@ -39,15 +38,15 @@ class Person(NamedTuple):
     warning: float
 
 
-def write_eeg_site(folder: Path, site: int, rng: np.random.Generator) -> None:
+def write_eeg_site(folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
     """Each patient has a quiet recording, and five hours later one that ends in a seizure."""
     style = STYLES[site % len(STYLES)]
     lists: dict[Path, list[str]] = {}
-    for number in range(1, PATIENTS + 1):
+    for number in range(1, patients + 1):
         person = Person(*rng.uniform([12, 8, 0.3, 0.88, 0.25], [25, 12, 1.2, 0.96, 0.5]))
         patient = f"s{site + 1}p{number:02}"
         for run, seizure in ((1, False), (2, True)):
-            start = datetime(2020, 3, number, 16) + timedelta(hours=5 * run)
+            start = datetime(2020, 3, 1, 16) + timedelta(days=number, hours=5 * run)
             path = _path(folder, style, patient, run)
             _write_edf(path, _scalp(person, style, seizure, rng), style, start, seizure)
             _add_to_lists(lists, folder, path, style, patient, start, seizure)

@@ -12,15 +12,17 @@ from torch.nn import functional
 from fedward.core.errors import UserError, some_of
 from fedward.core.messages import Metrics, Statistics, Summary, pool
 from fedward.tasks import binary
-from fedward.tasks.base import Batch, Feed, Task, device_of, ratio
+from fedward.tasks.base import Batch, Feed, device_of, ratio
+from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset
+from fedward.tasks.seizure import private_moments
 from fedward.tasks.seizure.alarms import EVENT_COUNTS, Scored, count_events
 from fedward.tasks.seizure.columns import FEATURES, RATE, WINDOW_SECONDS
 from fedward.tasks.seizure.data import read_eeg
 from fedward.tasks.seizure.feed import ROWS_PER_PASS, normalised_rows, row_feed
 from fedward.tasks.seizure.job import SeizureJob, SeizureSource
-from fedward.tasks.seizure.network import SeizureNetwork, row_moments
+from fedward.tasks.seizure.network import SeizureNetwork, mean_and_deviation, row_moments
 from fedward.tasks.seizure.synthetic import write_eeg_site
 from fedward.tasks.seizure.windows import Windows
 
@@ -37,21 +39,29 @@ LABELS = {
 }
 
 
-class SeizureTask(Task[SeizureJob, SeizureSource, Windows, SeizureNetwork]):
+class SeizureTask(BinaryTask[SeizureJob, SeizureSource, Windows, SeizureNetwork]):
     job_type = SeizureJob
     source_type = SeizureSource
     headline = "auroc"
     labels = LABELS
+    class_names = ("interictal", "preictal")
+    threshold_goal = "balanced accuracy"
     score_sizes = binary.score_sizes() | {"events": len(EVENT_COUNTS)}
 
     def read(self, source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
         return read_eeg(source, job, cache)
 
-    def synthesize(self, folder: Path, site: int, rng: np.random.Generator) -> None:
-        write_eeg_site(folder, site, rng)
+    def synthesize(self, folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
+        write_eeg_site(folder, site, patients, rng)
 
     def summarize(self, records: Sequence[Windows], job: SeizureJob) -> Statistics:
         return pool(row_moments(*record.rows(), job.compress) for record in records)
+
+    def summary_width(self, columns: Sequence[str]) -> int:
+        return 2 + 2 * len(columns)
+
+    def summary_rows(self, record: Windows, job: SeizureJob, columns: Sequence[str]) -> np.ndarray:
+        return private_moments.bounded_rows(record, job, columns)
 
     def agree(self, job: SeizureJob, summaries: Mapping[str, Summary]) -> SeizureJob:
         columns = Counter(summary.columns for summary in summaries.values()).most_common(1)[0][0]
@@ -66,11 +76,16 @@ class SeizureTask(Task[SeizureJob, SeizureSource, Windows, SeizureNetwork]):
         return SeizureNetwork(len(job.features or FEATURES), job.compress)
 
     def calibrate(self, model: SeizureNetwork, job: SeizureJob, summaries: Mapping[str, Summary]) -> None:
-        moments = pool(summary.statistics for summary in summaries.values())
-        model.calibrate(binary.class_counts(summaries, ("interictal", "preictal")), moments)
+        classes = self.class_counts(summaries, job)
+        pooled = pool(summary.statistics for summary in summaries.values())
+        scales = (
+            private_moments.estimate(pooled, job, job.features or ()) if job.privacy else mean_and_deviation(pooled)
+        )
+        model.calibrate(*scales, classes)
 
     def feed(self, records: Sequence[Windows], job: SeizureJob, model: SeizureNetwork) -> Feed:
-        return row_feed(*normalised_rows(records, model), job.batch_size, device_of(model))
+        feed = row_feed(*normalised_rows(records, model), job.batch_size, device_of(model))
+        return feed._replace(rows_per_sample=np.concatenate([record.channels[record.kept] for record in records]))
 
     def loss(self, model: SeizureNetwork, batch: Batch) -> torch.Tensor:
         logits = model.layers(batch.inputs)[:, 0].float()
@@ -88,9 +103,6 @@ class SeizureTask(Task[SeizureJob, SeizureSource, Windows, SeizureNetwork]):
                 timed.append(Scored(clock, record.begins[kept], flagged, record.labels[kept], record.coming[kept]))
         yield {"samples": np.zeros(2), "events": count_events(timed, job)}
 
-    def choose_threshold(self, validation: Statistics) -> float:
-        return binary.best_threshold(validation, "balanced accuracy")
-
     def metrics(self, scores: Statistics, threshold: float) -> Metrics:
         seizures, warned, false_alarms, hours = scores["events"]
         return binary.binary_metrics(scores, threshold) | {
@@ -98,9 +110,6 @@ class SeizureTask(Task[SeizureJob, SeizureSource, Windows, SeizureNetwork]):
             "seizures_warned": ratio(warned, seizures),
             "false_alarms_per_hour": ratio(false_alarms, hours),
         }
-
-    def merit(self, metrics: Metrics) -> float | None:
-        return binary.merit(metrics, self.headline)
 
     def preprocessing(self, job: SeizureJob, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
         return {

@@ -54,6 +54,10 @@ patience: 8
 validation_fraction: 0.15
 # The share of patients scored once, at the end.
 test_fraction: 0.15
+# Differential privacy; change its keys as privacy.KEY.
+privacy: null
+# Names the server's checkpoint; null is the job's name.
+run: null
 # What changes when the simulator's sites have no data of their own.
 quick: {model: cnn, image_size: 64, rounds: 6, local_epochs: 2, lr: 0.001}
 # Another timm model in place of resnet50 or convnext.

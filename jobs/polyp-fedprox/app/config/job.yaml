@@ -54,10 +54,16 @@ patience: null
 validation_fraction: 0.1
 # The share of patients scored once, at the end.
 test_fraction: 0.15
+# Differential privacy; change its keys as privacy.KEY.
+privacy: null
+# Names the server's checkpoint; null is the job's name.
+run: null
 # What changes when the simulator's sites have no data of their own.
 quick: {model: unet, image_size: 64, rounds: 6, local_epochs: 3, lr: 0.003}
 # A timm model; null is convnext_tiny for convnext and res2net101d for caranet.
 backbone: null
+# The channels of convnext's decoder.
+decoder_width: 64
 # The side to which images are resized.
 image_size: 224
 # Multiples of image_size to train at.

@@ -54,6 +54,10 @@ patience: null
 validation_fraction: 0.15
 # The share of patients scored once, at the end.
 test_fraction: 0.15
+# Differential privacy; change its keys as privacy.KEY.
+privacy: null
+# Names the server's checkpoint; null is the job's name.
+run: null
 # What changes when the simulator's sites have no data of their own.
 quick: {rounds: 20}
 # Class 1 is this long before an onset.
@@ -74,3 +78,5 @@ alarm_minutes: 5.0
 alarm_share: 0.7
 # The input columns; null takes them from the sites.
 features: null
+# Under privacy: a column's public [low, high]. Built in for the 53 features, else ±1000.
+feature_bounds: {}

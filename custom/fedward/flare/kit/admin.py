@@ -1,0 +1,78 @@
+"""A lead's session with the server, which outlasts the server's restarts."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from io import StringIO
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nvflare.fuel.flare_api import api_spec
+from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
+
+from fedward.core.errors import RunFailed, UserError
+from fedward.core.progress import log
+
+SECONDS_FOR_THE_SERVER_TO_RETURN = 3600
+SECONDS_FOR_A_SITE_TO_BE_HEARD = 40
+_MISTAKES = (api_spec.AuthorizationError, api_spec.InvalidJobDefinition)
+
+Answer = TypeVar("Answer")
+
+
+class Admin:
+    def __init__(self, kit: Path) -> None:
+        file = kit / "startup" / "fed_admin.json"
+        if not file.is_file():
+            raise UserError(f"{kit} is not a lead's kit: it has no startup/fed_admin.json. Name the kit's folder.")
+        self.kit, self.config = kit.absolute(), json.loads(file.read_text())["admin"]
+        self._session: Session | None = None
+        logging.getLogger("nvflare").setLevel(logging.CRITICAL)  # it logs each failed attempt to connect at length
+
+    def connect(self) -> None:
+        try:
+            with redirect_stdout(StringIO()):  # it prints each attempt
+                self._session = new_secure_session(self.config["username"], str(self.kit), timeout=10)
+        except Exception as error:  # NVFlare's errors share no base class
+            raise UserError(
+                f"Cannot log in at {self.config['host']}:{self.config['port']} ({error}). Check that the server is up, "
+                "and that this kit is its project's and has not expired."
+            ) from error
+
+    def call(self, action: Callable[[Session], Answer]) -> Answer:
+        """Logs in again, for up to an hour, if the connection was lost."""
+        gives_up, announced = time.monotonic() + SECONDS_FOR_THE_SERVER_TO_RETURN, False
+        while True:
+            try:
+                if self._session is None:
+                    self.connect()
+                return action(self._session)
+            except _MISTAKES as error:
+                raise UserError(f"The server refused: {error}") from error
+            except Exception as error:
+                self.close()
+                if time.monotonic() > gives_up:
+                    raise RunFailed(f"The server is out of reach ({error}). Submit again to resume.") from error
+                if not announced:
+                    log.info("Lost the server. Waiting for it to return.")
+                announced = True
+                time.sleep(3)
+
+    def ask_job(self, job_id: str, topic: str) -> dict[str, Any]:
+        """Nothing, while the job is starting or ending."""
+        with suppress(Exception):
+            return (self._session and self._session.do_app_command(job_id, topic, None)) or {}
+        return {}
+
+    def live_sites(self) -> set[str]:
+        """Those heard from lately, by the server's clock as far as its latest contact shows it."""
+        heard = {c.name: float(c.last_connect_time or 0) for c in self.call(Session.get_system_info).client_info}
+        return {name for name, when in heard.items() if when > max(heard.values()) - SECONDS_FOR_A_SITE_TO_BE_HEARD}
+
+    def close(self) -> None:
+        with suppress(Exception):
+            if self._session:
+                self._session.close()
+        self._session = None

@@ -1,0 +1,125 @@
+"""The provisioning step that hardens each kit and makes it ready for fedward."""
+
+import json
+import textwrap
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from nvflare.lighter.ctx import ProvisionContext
+from nvflare.lighter.entity import Participant, Project
+from nvflare.lighter.spec import Builder
+
+from fedward.core.errors import UserError
+from fedward.core.files import write_text
+from fedward.core.progress import log
+from fedward.core.settings import parse
+from fedward.flare.jobs import CONTROLLER, EXECUTOR, FILTER, built_in_jobs, export_job, find_job
+from fedward.site.settings import FILE_NAME, SiteSettings
+
+_TEXTS = Environment(
+    loader=PackageLoader("fedward.flare.kit", "texts"), undefined=StrictUndefined, keep_trailing_newline=True
+)
+_LOG_COMPONENTS = ("site_log_streamer", "log_receiver")
+_START_SCRIPT_ANCHOR = 'echo "WORKSPACE set to $WORKSPACE"\n'
+_START_SCRIPT_ADDITION = 'umask 077\nexport FEDWARD_STATE="$WORKSPACE/fedward"\n'
+
+
+class FedwardBuilder(Builder):
+    """List it after StaticFileBuilder and before SignatureBuilder.
+
+    A client in the project file may have `fedward`, its first settings, and `accept_code: true`.
+    """
+
+    def build(self, project: Project, ctx: ProvisionContext) -> None:
+        clients, server = project.get_clients(), project.get_server()
+        takes_code = any(client.get_prop("accept_code") is True for client in clients)
+        self._build_server(server, takes_code, project, ctx)
+        for client in clients:
+            self._build_site(client, project, ctx)
+        for admin in project.get_admins():
+            self._build_admin(admin, min(2, len(clients)), project, ctx)
+
+    def _build_server(self, server: Participant, takes_code: bool, project: Project, ctx: ProvisionContext) -> None:
+        local = Path(ctx.get_local_dir(server))
+        resources = _hardened_resources(local, [CONTROLLER])
+        resources["snapshot_persistor"]["args"]["storage"]["args"]["root_dir"] = "{$FEDWARD_STATE}/snapshots"
+        for component in resources["components"]:
+            if component["id"] == "job_manager":
+                component["args"]["uri_root"] = "{$FEDWARD_STATE}/jobs"
+        _write_json(local / "resources.json", resources)
+        rights = {"operate": "o:site", "app_command": "any"}  # `fedward submit` reads progress by an app command
+        _write_json(local / "authorization.json", _authorization(takes_code, rights))
+        _write_service(server, project, ctx)
+
+    def _build_site(self, client: Participant, project: Project, ctx: ProvisionContext) -> None:
+        local, given = Path(ctx.get_local_dir(client)), client.get_prop("fedward") or {}
+        takes_code = client.get_prop("accept_code") is True
+        if parse(SiteSettings, given, f"{client.name}'s fedward settings").policy.unit and takes_code:
+            raise UserError(
+                f"{client.name} requires privacy, so it cannot accept code: code could get round the policy."
+            )
+        _write_json(
+            local / "resources.json", _hardened_resources(local, [EXECUTOR, FILTER]) | {"allow_log_streaming": False}
+        )
+        _write_json(local / "authorization.json", _authorization(takes_code, {"operate": "none"}))
+        guard = [{"path": FILTER, "args": {}}]
+        scope = {"name": "fedward", "properties": {}, "task_data_filters": guard, "task_result_filters": guard}
+        _write_json(local / "privacy.json", {"scopes": [scope], "default_scope": "fedward"})
+        sections = {
+            key: textwrap.indent(yaml.safe_dump(given[key]), "  ") for key in ("data", "policy") if given.get(key)
+        }
+        others = {key: value for key, value in given.items() if key not in ("data", "policy")}
+        _render("settings.yaml", local / FILE_NAME, sections=sections, others=yaml.safe_dump(others) if others else "")
+        _write_service(client, project, ctx)
+
+    def _build_admin(self, admin: Participant, min_sites: int, project: Project, ctx: ProvisionContext) -> None:
+        for name in built_in_jobs():
+            try:
+                export_job(find_job(name)[0], Path(ctx.get_transfer_dir(admin), name), min_sites=min_sites)
+            except UserError as error:
+                log.warning("%s's kit has no %s. %s", admin.name, name, error)
+        _render("admin.md", Path(ctx.get_ws_dir(admin), "README.md"), name=admin.name, project=project.name)
+
+
+def _hardened_resources(local: Path, classes: list[str]) -> dict[str, Any]:
+    resources = json.loads((local / "resources.json.default").read_text())
+    components = [component for component in resources["components"] if component["id"] not in _LOG_COMPONENTS]
+    return resources | {"class_list_enforcement_mode": "enforce", "class_allow_list": classes, "components": components}
+
+
+def _authorization(takes_code: bool, more: dict[str, str]) -> dict[str, Any]:
+    """Nobody gets a shell. A right that is not listed is denied."""
+
+    def may_run(whose: str) -> dict[str, str]:
+        jobs = dict.fromkeys(("clone_job", "manage_job", "download_job"), whose)
+        return {"submit_job": "any", **jobs, "view": "any", **more, "byoc": "any" if takes_code else "none"}
+
+    viewer = {"view": "any", "byoc": "none"}
+    roles = {"project_admin": may_run("any"), "lead": may_run("n:submitter"), "org_admin": viewer, "member": viewer}
+    return {
+        "format_version": "1.0",
+        "permissions": {role: own | {"shell_commands": "none"} for role, own in roles.items()},
+    }
+
+
+def _write_service(participant: Participant, project: Project, ctx: ProvisionContext) -> None:
+    kit, script = Path(ctx.get_ws_dir(participant)), Path(ctx.get_kit_dir(participant), "sub_start.sh")
+    before, anchor, after = script.read_text().partition(_START_SCRIPT_ANCHOR)
+    if not anchor:
+        raise UserError("This NVFlare's start script is not one that fedward knows. Install nvflare 2.9.")
+    script.write_text(before + anchor + _START_SCRIPT_ADDITION + after)
+    facts = {"name": participant.name, "project": project.name}
+    _render("fedward.service", kit / "fedward.service", **facts)
+    _render("server.md" if participant is project.get_server() else "site.md", kit / "README.md", **facts)
+    _write_json(script.with_name("fedward.json"), {"version": version("fedward")})
+
+
+def _render(template: str, path: Path, **values: object) -> None:
+    write_text(path, _TEXTS.get_template(template).render(**values))
+
+
+def _write_json(path: Path, document: object) -> None:
+    write_text(path, json.dumps(document, indent=2) + "\n")

@@ -1,0 +1,1 @@
+"""Differential privacy: mechanisms, accounting, and a site's ledger and policy."""

@@ -1,0 +1,106 @@
+"""The sum of clipped gradients, one for each unit: a record, or all the rows of a patient.
+
+The model must be in evaluation mode, so that no row's result depends on another's. Norms and sums are in fp32 at
+least, whatever precision the passes ran in.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from opacus import GradSampleModule
+from torch import nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+_BATCHED_LAYERS = (nn.Linear, nn.Conv2d, nn.GroupNorm, nn.LayerNorm)
+_UNDERFLOW = 1e-37
+
+Loss = Callable[[], torch.Tensor]
+
+
+def _factors(squared_norms: torch.Tensor, clip: float) -> torch.Tensor:
+    """What scales each gradient into the ball. It is 0 for one that is not finite."""
+    factors = (clip / (squared_norms.sqrt() + 1e-12)).clamp(max=1)
+    return torch.where(squared_norms.isfinite(), factors, 0)
+
+
+class ClippedSum:
+    def __init__(self, model: nn.Module, clip: float) -> None:
+        self.clip = clip
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.layers = [m for m in model.modules() if any(p.requires_grad for p in m.parameters(recurse=False))]
+        self.sums: dict[torch.Tensor, torch.Tensor] = {
+            parameter: torch.zeros_like(parameter) for parameter in self.parameters
+        }
+
+    def takes_batches(self, rows_in_a_unit: int) -> bool:
+        """Whether `add_batch` can tell the units' gradients apart. `add_unit` serves any model."""
+        kinds = _BATCHED_LAYERS if rows_in_a_unit == 1 else (nn.Linear,)
+        shares_parameters = sum(p.requires_grad for m in self.layers for p in m.parameters(False)) > len(
+            self.parameters
+        )
+        return all(type(layer) in kinds for layer in self.layers) and not shares_parameters
+
+    def add_unit(self, losses: Iterable[Loss]) -> None:
+        """One unit, whose loss is the sum of `losses`."""
+        total: list[torch.Tensor] = []
+        for loss in losses:
+            part = torch.autograd.grad(loss(), self.parameters, materialize_grads=True)
+            total = [a + b for a, b in zip(total, part, strict=True)] if total else list(part)
+        factor = _factors(nn.utils.get_total_norm(total).square(), self.clip).item()
+        if factor > 0:
+            for parameter, gradient in zip(self.parameters, total, strict=True):
+                self.sums[parameter].add_(gradient, alpha=factor)
+
+    def add_batch(self, loss: Loss, row_weights: torch.Tensor) -> None:
+        """Many units in one pass. `loss` sums over their rows, which come unit by unit.
+
+        `row_weights` is units by rows: each row's part in its unit's mean, and 0 for padding.
+        """
+        units, rows = row_weights.shape
+        ghosts, gradients = [], dict[torch.Tensor, torch.Tensor]()
+        for layer, inputs, outputs in self._trace(loss):
+            if rows > 1:
+                inputs, outputs = inputs.unflatten(0, (units, rows)), outputs.unflatten(0, (units, rows))
+                outputs = outputs * row_weights.view(units, rows, *[1] * (outputs.dim() - 2))
+            if isinstance(layer, nn.Linear) and inputs.dim() == 2:
+                ghosts.append((layer, inputs, outputs))
+            else:
+                gradients |= GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], outputs)
+        squares = [torch.linalg.vector_norm(each.flatten(1), dim=1).square() for each in gradients.values()]
+        squares += [_ghost_squared_norms(*ghost) for ghost in ghosts]
+        factors = _factors(torch.stack(squares).sum(0), self.clip)
+        kept = slice(None) if factors.all() else factors > 0  # 0 × NaN would still be NaN
+        factors = factors[kept]
+        for parameter, each in gradients.items():
+            self.sums[parameter] += torch.tensordot(factors, each[kept], 1)
+        for layer, inputs, outputs in ghosts:
+            scaled = outputs[kept] * factors[:, None]
+            if layer.weight in self.sums:
+                self.sums[layer.weight].addmm_(scaled.T, inputs[kept])
+            if layer.bias in self.sums:
+                self.sums[layer.bias] += scaled.sum(0)
+
+    def _trace(self, loss: Loss) -> list[tuple[nn.Module, torch.Tensor, torch.Tensor]]:
+        """Each layer's input, and the gradient at its output. No parameter's own gradient is computed."""
+        calls: list[tuple[nn.Module, torch.Tensor, GradientEdge]] = []
+
+        def note(layer: nn.Module, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> None:
+            calls.append((layer, inputs[0].detach(), get_gradient_edge(output)))
+
+        hooks = [layer.register_forward_hook(note) for layer in self.layers]
+        try:
+            value = loss()
+        finally:
+            for hook in hooks:
+                hook.remove()
+        if len({id(layer) for layer, _, _ in calls}) < len(calls):
+            raise RuntimeError("A layer that runs twice in one pass would be clipped in parts")
+        outputs = torch.autograd.grad(value, [edge for _, _, edge in calls])
+        return [(layer, x.float(), g.float()) for (layer, x, _), g in zip(calls, outputs, strict=True)]
+
+
+def _ghost_squared_norms(layer: nn.Linear, inputs: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+    """One row's weight gradient is an outer product, so its norm needs only the norms of the two vectors."""
+    has_bias = layer.bias is not None and layer.bias.requires_grad
+    of_inputs = torch.linalg.vecdot(inputs, inputs) * layer.weight.requires_grad + has_bias
+    return (torch.linalg.vecdot(outputs, outputs) + _UNDERFLOW) * (of_inputs + _UNDERFLOW)

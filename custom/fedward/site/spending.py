@@ -1,0 +1,39 @@
+"""What a site's ledgers say, for its admin."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedward.core.privacy import UNITS, Unit
+from fedward.privacy.accounting import Charge, epsilon
+from fedward.privacy.ledger import Event, ledgers_in
+from fedward.site.home import kit_home
+from fedward.site.settings import read_site_settings
+
+
+def spending_at(kit: Path) -> dict[str, Any]:
+    """An ε of None is unbounded."""
+    home = kit_home(kit)
+    policy, data_sets = read_site_settings(home.settings_file).policy, {}
+
+    def bounded(charges: Sequence[Charge], unit: Unit | None) -> float | None:
+        return value if unit and (value := epsilon(charges, unit, policy.delta)) < math.inf else None
+
+    for ledger in ledgers_in(home.state):
+        by_run: dict[tuple[str, Unit | None], list[Event]] = {}
+        for event in ledger.events():
+            by_run.setdefault((event.run, event.charge.unit), []).append(event)
+        runs = [
+            {
+                "run": run,
+                "first": min(event.first for event in own),
+                "last": max(event.last for event in own),
+                "unit": unit,
+                "epsilon": bounded([event.charge for event in own], unit),
+                "releases": [event.charge._asdict() for event in own],
+            }
+            for (run, unit), own in by_run.items()
+        ]
+        data_sets[ledger.name] = {"epsilon": {unit: bounded(ledger.charges(), unit) for unit in UNITS}, "runs": runs}
+    return {"policy": policy.model_dump(mode="json"), "data_sets": data_sets}

@@ -1,0 +1,50 @@
+"""What tasks with two classes share."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import expit
+
+from fedward.core.errors import UserError
+from fedward.core.messages import Metrics, Statistics, Summary, pool
+from fedward.tasks import binary
+from fedward.tasks.base import JobType, ModelType, RecordType, SourceType, Task
+
+# Under privacy every bin takes noise, so there are only a few.
+_COARSE_STARTS = np.searchsorted(binary.EDGES, expit([-np.inf, -3, -1.5, -0.6, 0, 0.6, 1.5, 3]))
+_COARSE_WIDTHS = np.diff(_COARSE_STARTS, append=binary.BINS)
+
+
+class BinaryTask(Task[JobType, SourceType, RecordType, ModelType]):
+    class_names: ClassVar[tuple[str, str]]
+    threshold_goal: ClassVar[str]
+    score_width = 2 * len(_COARSE_STARTS)
+
+    def class_counts(self, summaries: Mapping[str, Summary], job: JobType) -> np.ndarray:
+        """The federation's training samples of each class, or numbers in that ratio. A site may have only one class."""
+        pooled = pool(summary.statistics for summary in summaries.values())
+        if job.privacy:  # these lead the bounded sums; where noise drowns them, the classes count alike
+            return np.maximum(pooled["bounded"][:2], 0) + np.sqrt(pooled["variance"]) + 1e-9 if pooled else np.ones(2)
+        for count, name in zip(pooled["classes"], self.class_names, strict=True):
+            if count <= 0:
+                raise UserError(f"No site has {name} training data. `fedward data check` shows each site's classes.")
+        return pooled["classes"]
+
+    def choose_threshold(self, validation: Statistics) -> float:
+        return binary.best_threshold(validation, self.threshold_goal)
+
+    def merit(self, metrics: Metrics) -> float | None:
+        """The loss settles ties, which are common on little data, and ranks rounds where validation has one class."""
+        tie_break = 1e-9 * (metrics["loss"] or 0)
+        if metrics["auroc"] is not None:
+            return (metrics[self.headline] or 0) - tie_break
+        return None if metrics["loss"] is None else -tie_break
+
+    def score_rows(self, scores: Statistics) -> np.ndarray:
+        counts = [np.add.reduceat(scores[name], _COARSE_STARTS) for name in ("negatives", "positives")]
+        return np.repeat(np.eye(self.score_width), np.concatenate(counts).astype(int), axis=0)
+
+    def scores_from_rows(self, total: np.ndarray) -> Statistics:
+        negatives, positives = (np.repeat(own / _COARSE_WIDTHS, _COARSE_WIDTHS) for own in np.split(total, 2))
+        return {"negatives": negatives, "positives": positives, "samples": np.array([negatives.sum(), positives.sum()])}
