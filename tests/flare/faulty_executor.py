@@ -18,6 +18,8 @@ class FaultyExecutor(FedwardExecutor):
             return wire.encode(reply.model_copy(update={"weights": spoilt}))
         if site == "nonsense" and request.train:
             result["message"] = '{"kind": "result", "patient": "007"}'
+        if site == "newer":
+            result["version"] = "9.0.0"
         if site == "slow" and request.round == 2 and request.train:
             time.sleep(request.seconds + 1)
         if site == "dies" and request.train:

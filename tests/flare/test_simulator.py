@@ -13,7 +13,7 @@ from fedward.server.inbox import is_large
 from fedward.site.datasets import simulated_sites
 from fedward.site.settings import write_site_settings
 from fedward.study.engine import run_in_process
-from helpers import ROOT, assert_same_weights, first, nvflare_simulator, read_metrics, tiny_job
+from helpers import ROOT, assert_same_weights, first, nvflare_simulator, read_metrics, table_job, tiny_job, write_table
 
 pytestmark = pytest.mark.federation
 RESULTS = Path("server", "simulate_job")
@@ -70,9 +70,9 @@ def test_the_recipe_runs_in_simenv(polyp_sites, tmp_path):
     )
 
 
-def test_bad_and_slow_sites_are_dropped_and_the_run_goes_on(polyp_sites, faulty_sites, tmp_path):
-    job = tiny_job(quorum=1, deadline=45)
-    data = dict(zip(("good", "nan", "nonsense", "slow"), polyp_sites.values(), strict=True))
+def test_bad_and_slow_sites_are_dropped_and_the_run_goes_on(faulty_sites, tmp_path):
+    job = table_job(rounds=2, quorum=1, deadline=20)
+    data = {name: write_table(tmp_path / f"{name}.npz") for name in ("good", "nan", "nonsense", "slow", "newer")}
     history = simulator.run_in_simulator(job, simulated_sites(job, data), tmp_path)
     assert [record.sites for record in history.rounds] == [["good", "slow"], ["good"]]
     dropped = history.rounds[1].dropped
@@ -80,12 +80,13 @@ def test_bad_and_slow_sites_are_dropped_and_the_run_goes_on(polyp_sites, faulty_
     assert "not a valid message" in dropped["nonsense"]
     assert "deadline" in dropped["slow"]
     assert {"good", "nan", "nonsense"} <= set(history.test.sites)
+    assert "it runs fedward 9.0.0" in history.absent["newer"]
 
 
-def test_a_killed_site_fails_the_run_and_leaves_no_process(polyp_sites, faulty_sites, tmp_path):
-    job = tiny_job()
+def test_a_killed_site_fails_the_run_and_leaves_no_process(faulty_sites, tmp_path):
+    job = table_job()
     with pytest.raises(RunFailed, match="process of dies died"):
-        simulator.run_in_simulator(job, simulated_sites(job, {"dies": polyp_sites["site-1"]}), tmp_path)
+        simulator.run_in_simulator(job, simulated_sites(job, {"dies": write_table(tmp_path / "t.npz")}), tmp_path)
     assert read_metrics(tmp_path)["status"] == "failed"
     assert not [
         child for child in psutil.Process().children(recursive=True) if "simulator" in " ".join(child.cmdline())

@@ -41,6 +41,11 @@ def test_a_target_is_met_over_the_whole_run_with_its_statistics(target, unit, ro
     assert not share or max(plan.validated_rounds) == rounds
 
 
+@pytest.mark.parametrize("changes", [{"noise": 5, "delta": 0.01}, {"noise": 1e5}])
+def test_much_noise_still_gives_a_plan(changes):
+    assert make_plan(Privacy(sample_rate=0.001, **changes), 1).epsilon < 0.1
+
+
 def test_a_plan_says_when_patients_are_too_few(fedward):
     status, output, _ = fedward("privacy", "plan", "--epsilon", 3, "--steps", 20, "--patients", 12, "--json")
     facts = json.loads(output)

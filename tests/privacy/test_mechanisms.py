@@ -10,11 +10,15 @@ from hypothesis.extra.numpy import arrays
 from fedward.core.messages import Request
 from fedward.privacy import mechanisms
 from fedward.privacy.gradients import ClippedSum
+from fedward.privacy.plan import plan_for
+from fedward.site.hardware import place
+from fedward.site.private_training import UnitRows, clipped_gradient_sum
 from fedward.site.splits import split_independently
 from fedward.site.training import learning_rates
 from fedward.tasks import get_task, parse_job
 from fedward.tasks.base import Batch
 from fedward.tasks.data import Record
+from fedward.tasks.seizure.feed import row_feed
 from fedward.tasks.weights import get_weights
 from helpers import assert_same_weights, make_sites, table_job, tiny_job, write_table
 
@@ -104,7 +108,7 @@ def test_a_patients_scores_count_once_however_many_rows_they_have(tmp_path):
 def test_every_model_sums_each_units_clipped_gradient_and_drops_one_that_is_not_finite(settings, rows, poison):
     torch.manual_seed(0)
     job, task = parse_job(settings), get_task(settings["task"])
-    model = task.build_model(job).eval()
+    model = place(task.build_model(job), torch.device("cpu")).eval()
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(name in learning_rates(model, job))
     shape = {"seizure": (53,), "pain": (1, 32, 32), "polyp": (3, 32, 32)}[job.task]
@@ -117,12 +121,34 @@ def test_every_model_sums_each_units_clipped_gradient_and_drops_one_that_is_not_
         expected += gradient * (CLIP / gradient.norm()).clamp(max=1) if gradient.norm().isfinite() else 0
     if total.takes_batches(rows):
         batch = Batch(inputs.flatten(0, 1), targets.flatten(0, 1))
-        total.add_batch(lambda: task.loss(model, batch) * 3 * rows, torch.full((3, rows), 1 / rows))
+        total.add_batch(lambda: task.loss(model, batch) * 3 * rows, torch.ones(3, rows, dtype=torch.bool))
     else:
         for unit in map(Batch, inputs, targets):
             total.add_unit([lambda unit=unit: task.loss(model, unit)])
     ours = torch.cat([total.sums[parameter].flatten() for parameter in total.parameters])
     assert (ours - expected).norm() < 1e-3 * CLIP
+
+
+def test_patients_of_any_size_each_give_their_mean_gradient():
+    torch.manual_seed(0)
+    sizes, job = [5, 1, 4, 5000, 40, 33], table_job(private("patient", rows_per_patient=None))
+    task, inputs, targets = get_task("seizure"), torch.randn(sum(sizes), 53), torch.rand(sum(sizes)).round()
+    model, feed = task.build_model(job), row_feed(inputs, targets, None, torch.device("cpu"))
+    units = UnitRows([Record(None, size, str(index)) for index, size in enumerate(sizes)], feed, plan_for(job))
+    rng = np.random.default_rng(0)
+    ours = clipped_gradient_sum(task, model, feed, units.groups(np.arange(6), feed.rows_per_pass, rng), job, 1e9, rng)
+    loss = sum(task.loss(model, Batch(*own)) for own in zip(inputs.split(sizes), targets.split(sizes), strict=True))
+    torch.testing.assert_close(tuple(ours.sums.values()), torch.autograd.grad(loss, ours.parameters))
+    units.most = 30
+    chosen = [
+        np.unique(rows[:count])
+        for own in units.groups(np.array([3, 4]), 99, rng)
+        for rows, count in zip(*own, strict=True)
+    ]
+    assert [
+        (len(rows), rows.min() >= low, rows.max() < high)
+        for rows, low, high in zip(chosen, (10, 5010), (5010, 5050), strict=True)
+    ] == [(30, True, True)] * 2
 
 
 def test_the_bound_holds_under_bf16(tmp_path):

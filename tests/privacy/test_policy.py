@@ -13,11 +13,13 @@ from fedward.core.model_file import read_model
 from fedward.flare.jobs import default_job
 from fedward.privacy.accounting import Charge, epsilon
 from fedward.privacy.ledger import Ledger
+from fedward.privacy.plan import plan_for
 from fedward.privacy.policy import Policy
 from fedward.report.run_folder import RunFolder
 from fedward.server.loop import RoundLoop
 from fedward.site.home import Home
-from fedward.site.site import Site, padding
+from fedward.site.side_channels import coarse_deadline, padding
+from fedward.site.site import Site
 from fedward.tasks import get_task
 from fedward.tasks.weights import get_weights
 from helpers import Tampered, assert_same_weights, first, read_metrics, run_loop, table_job, tiny_job, write_table
@@ -67,7 +69,9 @@ def federate(job, site, out, tamper=lambda site, request, reply: reply):
         (BUDGET, PRIVATE | {"delta": 0.5}, "budget"),
         ({"tasks": ["Polyp"]}, None, "task"),
         ({"min_patients": 31}, None, "few_patients"),
-        ({"min_patients": 31}, {"noise": 0}, "few_patients"),
+        ({"min_patients": 31}, PRIVATE, "few_patients"),
+        ({"min_patients": 31}, {"unit": "site", "noise": 0}, "few_patients"),
+        (None, {"unit": "record", "noise": 0, "sample_rate": 0.003}, "weak_privacy"),
         ({"unit": "patient"}, PRIVATE, "settings"),
     ],
 )
@@ -116,6 +120,13 @@ def test_a_resumed_run_is_admitted_on_its_unspent_steps(tmp_path):
     for asked in (request(job), training(job, 1), training(job, 2)):
         assert hospital(tmp_path, exact).answer(asked).kind != "failure"
     assert hospital(tmp_path, exact).answer(request(job)).kind == "summary"
+    charges = Ledger(tmp_path / "state", "seizure").unspent("run", plan_for(job).whole_run)
+    assert {charge.purpose: charge.steps for charge in charges} == {
+        "training": 2,
+        "summary": 0,
+        "validation": 2,
+        "test": 1,
+    }
     assert hospital(tmp_path, exact).answer(request(job, "another")) == Failure(code="budget")
 
 
@@ -171,7 +182,23 @@ def test_a_score_that_covers_too_few_patients_is_withheld(polyp_sites, tmp_path)
 
 
 def test_a_private_replys_time_tells_only_its_power_of_two():
-    assert [seconds + padding(seconds, 100) for seconds in (0.01, 0.9, 2.1, 3.9, 70, 95)] == [1, 1, 4, 4, 90, 95]
+    assert [seconds + padding(seconds) for seconds in (0.01, 0.9, 2.1, 3.9, 70)] == [1, 1, 4, 4, 128]
+    assert [coarse_deadline(seconds) for seconds in (0, 100, 130, 250)] == [64, 64, 128, 128]
+
+
+def test_min_patients_empties_no_side_of_a_private_split(tmp_path):
+    site = hospital(tmp_path, BUDGET | {"min_patients": 30})
+    assert site.answer(request(table_job(PRIVATE))).kind == "summary"
+    assert sum(map(len, site.workload.parts.values())) == 30
+
+
+def test_failures_cannot_be_used_to_count_patients(tmp_path):
+    job = table_job(PRIVATE)
+    wide = request(job, weights=get_weights(get_task("seizure").build_model(job)), score="test")
+    assert hospital(tmp_path, BUDGET).answer(wide) == Failure(code="job")
+    broken = training(job, 1).model_copy(update={"weights": {}})
+    codes = [hospital(tmp_path, BUDGET).answer(broken).code for _ in range(11)]
+    assert codes == ["internal"] * 10 + ["failures"]
 
 
 def test_epsilon_is_in_the_log_tensorboard_report_and_model(tmp_path, caplog):

@@ -45,10 +45,10 @@ def test_an_errors_detail_stays_at_the_site(polyp_sites, tmp_path, caplog):
     assert "private-name" not in caplog.text + (tmp_path / "state" / "audit.jsonl").read_text()
 
 
-def test_a_provisioned_site_splits_by_its_own_secret(polyp_sites, tmp_path):
+def test_a_provisioned_site_splits_by_its_own_secret_and_its_first_fractions(polyp_sites, tmp_path):
     def tested(folder, seed):
         site = provisioned(folder, polyp_sites["site-1"])
-        site.answer(request(tiny_job(seed=seed)))
+        site.answer(request(tiny_job(seed=seed, test_fraction=0.15 + seed / 5)))
         return [record.keys for record in site.workload.parts["test"]]
 
     assert tested(tmp_path / "a", seed=0) == tested(tmp_path / "a", seed=1) != tested(tmp_path / "b", seed=0)

@@ -45,6 +45,13 @@ def test_shares_follow_the_fractions_and_sides_the_secret(tmp_path):
     assert parts != split_records(records, b"two", 0.1, 0.2, tmp_path)
 
 
+def test_a_duplicate_across_sides_costs_only_itself(tmp_path):
+    records = [record(n, n) for n in range(3)]
+    sides_by_key(records, tmp_path)
+    grown = [*records, record(1, 0), record(0, "new"), record(1, "newer")]
+    assert sum(map(len, split_records(grown, b"secret", 0.15, 0.15, tmp_path).values())) == 5
+
+
 def test_letter_case_does_not_make_a_second_patient(tmp_path):
     records = [record(f"{prefix}{n}", f"{prefix}{n}") for n in range(30) for prefix in "pP"]
     for part in split_records(records, b"secret", 0.15, 0.15, tmp_path).values():

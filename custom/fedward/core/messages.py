@@ -77,7 +77,7 @@ class Result(Message):
 
 FailureCode = Literal[
     "settings", "data", "job", "deadline", "memory", "internal", "version",
-    "task", "needs_privacy", "budget", "ledger", "accepts_code", "no_ids", "few_patients",
+    "task", "needs_privacy", "budget", "ledger", "accepts_code", "no_ids", "few_patients", "weak_privacy", "failures",
 ]  # fmt: skip
 CAUSES: dict[FailureCode, str] = {
     "settings": "its settings are invalid or name no data for this task",
@@ -93,7 +93,9 @@ CAUSES: dict[FailureCode, str] = {
     "ledger": "its privacy ledger is damaged",
     "accepts_code": "it requires privacy, so its admin must first stop it from accepting bundled code",
     "no_ids": "its data has no patient ids, so set privacy.unit to record",
-    "few_patients": "it has fewer training patients than its policy lets a result cover",
+    "few_patients": "it has fewer patients than its policy lets a result cover",
+    "weak_privacy": "with so little noise a result could show one patient; lower epsilon, or drop privacy",
+    "failures": "too many private requests failed there today, and failures are not charged",
 }
 
 

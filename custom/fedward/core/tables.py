@@ -26,10 +26,6 @@ _UNPARSED = "#unparsed"
 _PADDING = ' \t\r\xa0"'  # quotes too: after ", " the parser keeps them
 
 
-class _NoHeader(UserError):
-    pass
-
-
 @dataclass(frozen=True)
 class Table:
     """Cells are trimmed text, so that the id 007 is not 7. An empty cell is ''."""
@@ -120,7 +116,8 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
 
 
 def has_columns(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> bool:
-    with suppress(_NoHeader):
+    """False too for a file that is no text at all."""
+    with suppress(UserError):
         return bool(_find_header(path, required, aliases))
     return False
 
@@ -139,7 +136,7 @@ def _find_header(path: Path, required: Sequence[str], aliases: Mapping[str, str]
                 return number, separator, line_end, names
             closest = max(closest, names, key=lambda found: len(set(required) & set(found)))
     missing = ", ".join(f"'{name}'" for name in required if name not in closest)
-    raise _NoHeader(f"{path} has no column {missing}. It needs a header row with: {', '.join(required)}.")
+    raise UserError(f"{path} has no column {missing}. It needs a header row with: {', '.join(required)}.")
 
 
 def _split(line: str, separator: str) -> list[str]:

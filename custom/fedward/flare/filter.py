@@ -48,7 +48,9 @@ class FedwardPrivacyFilter(Filter):
                 fl_ctx.set_prop(_MODEL, model, private=True, sticky=False)
             return shareable
         if (released := fl_ctx.get_prop(_RELEASED)) is not None:
-            return Shareable(released)  # and so nothing that was added or changed since
+            shareable.clear()  # of anything that was added or changed since
+            shareable.update(released)
+            return shareable
         if (code := shareable.get_return_code()) in _FAILURES:
             return make_reply(code)
         return mark_released(self._noised(shareable, fl_ctx), fl_ctx)

@@ -14,7 +14,7 @@ def is_simulated(fl_ctx: FLContext) -> bool:
 
 
 def home_of(fl_ctx: FLContext) -> Home:
-    root = Path(fl_ctx.get_workspace().get_root_dir()).absolute()
+    root = Path(fl_ctx.get_prop(FLContextKey.WORKSPACE_OBJECT).get_root_dir()).absolute()
     if not is_simulated(fl_ctx):
         return kit_home(root)
     # The user's own folder rather than the simulator's copy of it, so that relative paths hold.

@@ -51,24 +51,28 @@ class ClippedSum:
             for parameter, gradient in zip(self.parameters, total, strict=True):
                 self.sums[parameter].add_(gradient, alpha=factor)
 
-    def add_batch(self, loss: Loss, row_weights: torch.Tensor) -> None:
+    def add_batch(self, loss: Loss, real: torch.Tensor) -> None:
         """Many units in one pass. `loss` sums over their rows, which come unit by unit.
 
-        `row_weights` is units by rows: each row's part in its unit's mean, and 0 for padding.
+        `real` is units by rows, and False for the rows that only pad a unit to the common length.
         """
-        units, rows = row_weights.shape
         ghosts, gradients = [], dict[torch.Tensor, torch.Tensor]()
         for layer, inputs, outputs in self._trace(loss):
-            if rows > 1:
-                inputs, outputs = inputs.unflatten(0, (units, rows)), outputs.unflatten(0, (units, rows))
-                outputs = outputs * row_weights.view(units, rows, *[1] * (outputs.dim() - 2))
+            if real.shape[1] > 1:
+                inputs, outputs = inputs.unflatten(0, real.shape), outputs.unflatten(0, real.shape)
+                outputs = outputs if real.all() else outputs * real.view(*real.shape, *[1] * (outputs.dim() - 2))
+            else:
+                inputs, outputs = inputs.float(), outputs.float()
             if isinstance(layer, nn.Linear) and inputs.dim() == 2:
                 ghosts.append((layer, inputs, outputs))
             else:
-                gradients |= GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], outputs)
+                # Opacus reads a convolution's input by its strides, and would misread a channels-last one.
+                own = GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs.contiguous()], outputs.contiguous())
+                gradients |= {parameter: each.float() for parameter, each in own.items()}
         squares = [torch.linalg.vector_norm(each.flatten(1), dim=1).square() for each in gradients.values()]
         squares += [_ghost_squared_norms(*ghost) for ghost in ghosts]
-        factors = _factors(torch.stack(squares).sum(0), self.clip)
+        rows = real.sum(1)
+        factors = _factors(torch.stack(squares).sum(0) / rows.square(), self.clip) / rows
         kept = slice(None) if factors.all() else factors > 0  # 0 × NaN would still be NaN
         factors = factors[kept]
         for parameter, each in gradients.items():
@@ -96,7 +100,7 @@ class ClippedSum:
         if len({id(layer) for layer, _, _ in calls}) < len(calls):
             raise RuntimeError("A layer that runs twice in one pass would be clipped in parts")
         outputs = torch.autograd.grad(value, [edge for _, _, edge in calls])
-        return [(layer, x.float(), g.float()) for (layer, x, _), g in zip(calls, outputs, strict=True)]
+        return [(layer, x, g) for (layer, x, _), g in zip(calls, outputs, strict=True)]
 
 
 def _ghost_squared_norms(layer: nn.Linear, inputs: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:

@@ -68,7 +68,7 @@ def make_plan(privacy: Privacy, rounds: int) -> Plan:
     plan = Plan(unit, delta, privacy.clip or math.inf, privacy.rows_per_patient, rounds, training, (), validated)
     if share:
         # Gaussian releases compose by adding 1/noise². Share out that of the one release that spends the whole budget.
-        budget = privacy.epsilon or plan.epsilon
+        budget = privacy.epsilon or max(plan.epsilon, 0.01)
         whole = (
             calibrate(lambda noise: epsilon([Charge("", unit, noise)], unit, delta), budget) if budget < math.inf else 0
         )

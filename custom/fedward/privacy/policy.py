@@ -8,6 +8,8 @@ from fedward.core.privacy import UNITS, Unit
 from fedward.core.settings import AnyCase, Settings
 
 DEFAULT_MIN_PATIENTS = 3
+# Up to this ε, a run's noise stands in for min_patients on each side of the split.
+MOST_MEANINGFUL_EPSILON = 20
 
 
 class OtherJobs(Settings):
@@ -36,7 +38,7 @@ class Policy(Settings):
 
     @property
     def least_patients(self) -> int:
-        """Under a budget the noise does this work, and a refusal that depended on the data would itself leak."""
+        """None by default under a budget: there the noise does this work, and even a refusal tells something."""
         if self.min_patients is not None:
             return self.min_patients
         return 0 if self.unit else DEFAULT_MIN_PATIENTS

@@ -11,10 +11,13 @@ from fedward.site.settings import SiteSettings, default_cache, read_source
 from fedward.tasks import get_task
 from fedward.tasks.cache import Cache, digest
 from fedward.tasks.data import Dataset, Source
+from fedward.tasks.manifest import MANIFEST_NAMES
 
 
 def dataset_folder(root: Path, task: str, source: Source) -> Path:
-    return root / f"{task}-{digest(str(source.path))}"
+    """A folder and the manifest in it are one data set, so that a withdrawal clears both."""
+    path = source.folder if source.path.name.lower() in MANIFEST_NAMES else source.path
+    return root / f"{task}-{digest(str(path))}"
 
 
 def open_dataset(

@@ -24,17 +24,17 @@ class Gate:
         self, request: Request, plan: Plan | None, ledger: Ledger, policy: Policy, compute: Callable[[], Reply]
     ) -> Reply:
         """The reply, once the ledger holds its cost on disk."""
+        so_far = ledger.charges(request.run)  # a damaged ledger stops everything here
         if plan is None:
             reply = compute()
-            if WITHOUT_PRIVACY not in ledger.charges(request.run):
+            if WITHOUT_PRIVACY not in so_far:
                 ledger.charge(request.run, [WITHOUT_PRIVACY], policy)
             return reply
-        if request.weights is None:  # a run that cannot finish is turned away before it spends anything
-            ledger.check(ledger.unspent(request.run, plan.whole_run), policy)
         stored, charges = StoredReplies(self.home.state / "replies" / ledger.name, request), plan.charges_for(request)
         if earlier := stored.get():
             return earlier
-        ledger.check(charges, policy)
+        # A run that cannot finish is turned away at its summary, before it spends anything.
+        ledger.check(ledger.unspent(request.run, plan.whole_run) if request.weights is None else charges, policy)
         reply = compute()
         ledger.charge(request.run, charges, policy)
         spent = epsilon(ledger.charges(request.run), plan.unit, plan.delta)

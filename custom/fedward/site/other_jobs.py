@@ -20,7 +20,10 @@ def release_other_update(
     """Nothing says which data it used, so every data set of the site is charged."""
     without_settings = home.simulated and not home.settings_file.exists()
     settings = SiteSettings() if without_settings else read_site_settings(home.settings_file).for_site(site)
-    policy, mechanism = settings.policy, settings.policy.other_jobs or asked
+    policy, mechanism = (
+        settings.policy,
+        settings.policy.other_jobs or (asked if settings.policy.tasks is None else None),
+    )
     if mechanism is None or (policy.unit and home.accepts_code):
         raise UserError("This site's policy lets nothing leave from an Executor that is not fedward's.")
     home.state.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -68,8 +68,8 @@ def clipped_gradient_sum(
 
     for rows, real in groups:
         if rows.size <= feed.rows_per_pass and total.takes_batches(rows.shape[1]):
-            weights = (np.arange(rows.shape[1]) < real[:, None]) / real[:, None]
-            total.add_batch(partial(loss, rows.ravel(), rows.size), torch.from_numpy(weights).float().to(device))
+            is_real = torch.from_numpy(np.arange(rows.shape[1]) < real[:, None]).to(device)
+            total.add_batch(partial(loss, rows.ravel(), rows.size), is_real)
             continue
         for own, count in zip(rows, real, strict=True):
             parts = np.array_split(own[:count], -(-count // feed.rows_per_pass))

@@ -1,6 +1,5 @@
 """The one site. It answers the server's requests, whichever engine carries them."""
 
-import math
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from fedward.privacy.policy import Policy
 from fedward.site.gate import Gate
 from fedward.site.hardware import choose_device
 from fedward.site.home import Home
+from fedward.site.side_channels import Failures, coarse_deadline, padding
 from fedward.site.work import summarize, work_on
 from fedward.site.workload import Placement, Workload, find_placement, load_workload
 from fedward.tasks import parse_job
@@ -46,18 +46,23 @@ class Site:
         self._asked: tuple[dict[str, object], Job, Placement] | None = None
 
     def answer(self, request: Request, aborted: Callable[[], bool] = lambda: False) -> Reply:
-        started = time.monotonic()
+        started, guarded = time.monotonic(), bool(request.job.get("privacy")) and not self.home.simulated
+        seconds, failures = coarse_deadline(request.seconds) if guarded else request.seconds, Failures(self.home.state)
 
         def check() -> None:
-            if aborted() or time.monotonic() > started + request.seconds:
+            if aborted() or time.monotonic() > started + seconds:
                 raise _Declined("deadline")
 
         try:
+            if guarded and failures.too_many:
+                raise _Declined("failures")
             reply = self._answer(request, check)
         except Exception as error:  # whatever it says stays here
             reply = self._failure(error)
-        if request.job.get("privacy") and not self.home.simulated:
-            time.sleep(padding(time.monotonic() - started, request.seconds))
+            if guarded and not aborted() and reply.code in ("data", "deadline", "memory", "internal"):
+                failures.note()
+        if guarded:
+            time.sleep(padding(time.monotonic() - started))
         return self.gate.release(request, reply)
 
     def _answer(self, request: Request, check: Callable[[], None]) -> Reply:
@@ -67,10 +72,10 @@ class Site:
             with _blaming("data"):
                 self.workload = load_workload(self.name, self.home, job, placement, check)
         work, weights = self.workload, request.weights
-        if work.plan and work.plan.unit == "patient" and not work.has_patient_ids:
-            raise _Declined("no_ids")
-        if work.too_few_patients:
-            raise _Declined("few_patients")
+        if refusal := work.refusal():
+            raise _Declined(refusal)
+        if weights is not None and work.columns and getattr(work.job, "features", work.columns) != work.columns:
+            raise _Declined("job")  # now, and not at the first row, which would tell whether there is one
 
         def compute() -> Reply:
             return summarize(work) if weights is None else work_on(self.name, request, weights, work, check)
@@ -110,11 +115,6 @@ class Site:
         # NVFlare can stream its logs to the server, so a real site keeps the detail out of them.
         log.warning("%s: %s", self.name, detail if self.home.simulated else f"{CAUSES[code]}. See errors.log.")
         return Failure(code=code)
-
-
-def padding(seconds: float, deadline: float) -> float:
-    """How long to wait so that a private reply takes 1, 2, 4 … seconds: its exact time would tell of the data."""
-    return max(0.0, min(2 ** math.ceil(math.log2(max(seconds, 1))), 0.9 * deadline) - seconds)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from filelock import FileLock
 from scipy.cluster.hierarchy import DisjointSet
@@ -30,7 +30,7 @@ def split_records(
     path = folder / f"split-{hashed(f'fractions:{validation}:{test}')}.json"
     keys = [[hashed(key) for key in record.keys] for record in records]
     with FileLock(path.with_suffix(".lock")):
-        known = _read(path)
+        known = dict(_read(path, "sides")) if path.exists() else {}
         sides = assign_sides(keys, known, validation, test, least)
         given = {key: side for own, side in zip(keys, sides, strict=True) if side for key in own}
         if given.keys() - known.keys():
@@ -48,6 +48,16 @@ def split_independently(
     return parts
 
 
+def pinned_fractions(folder: Path, asked: tuple[float, float]) -> tuple[float, float]:
+    """The first job's, for good. Otherwise two jobs could differ by one patient, and subtraction would show them."""
+    path = folder / "fractions.json"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            write_text(path, json.dumps({"format": FORMAT, "fractions": asked}))
+    validation, test = _read(path, "fractions")
+    return validation, test
+
+
 def _hashed(secret: bytes, text: str) -> str:
     return hmac.digest(secret, text.encode(), "sha256").hex()[:24]
 
@@ -61,11 +71,15 @@ def assign_sides(
     drawn = {name: _draw(name, validation, test) for name in fresh}
     _fill_small_sides(drawn, Counter(known[name] for name in groups if name in known), least)
     sides: list[Side | None] = [None] * len(keys)
+    claimed = dict(known)
     for name, group in groups.items():
         settled = {drawn[name]} if name in fresh else {known[k] for index in group for k in keys[index] if k in known}
-        for index in group:
-            own = settled if len(settled) == 1 else {known.get(key) for key in keys[index]}
-            sides[index] = next(iter(own)) if len(own) == 1 else None
+        # Where new records tie sides together, those placed before go first, and each then follows its own keys.
+        for index in sorted(group, key=lambda own: sum(key not in known for key in keys[own])):
+            own = settled if len(settled) == 1 else {claimed[key] for key in keys[index] if key in claimed}
+            if len(own) == 1:
+                sides[index] = side = min(own)
+                claimed |= dict.fromkeys(keys[index], side)
     return sides
 
 
@@ -101,13 +115,11 @@ def _fill_small_sides(drawn: dict[str, Side], settled: Counter[Side], least: int
             drawn[min(name for name in drawn if drawn[name] == largest)] = side
 
 
-def _read(path: Path) -> dict[str, Side]:
-    if not path.exists():
-        return {}
+def _read(path: Path, key: str) -> Any:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise UserError(f"{path} was written by a later fedward. Upgrade fedward.")
-        return dict(stored["sides"])
+        return stored[key]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged. Restore it: without it, patients may change sides.") from error

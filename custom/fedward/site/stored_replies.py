@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -34,7 +35,11 @@ class StoredReplies:
 
     def put(self, reply: Reply) -> None:
         write_tensors(self.path, reply.weights or {}, reply.model_dump_json())
+        with suppress(FileNotFoundError):  # another job is clearing up too
+            self._clear_up()
+
+    def _clear_up(self) -> None:
         ages = {path: time.time() - path.stat().st_mtime for path in self.path.parent.glob("*.safetensors")}
         results = sorted((path for path in ages if path.name.startswith(f"{self._run}-result")), key=ages.__getitem__)
         for path in {*results[KEPT_RESULTS:], *(path for path, age in ages.items() if age > KEPT_DAYS * 86_400)}:
-            path.unlink(missing_ok=True)
+            path.unlink()

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedward.core.job import Job
+from fedward.core.messages import FailureCode
 from fedward.core.progress import log
+from fedward.privacy.accounting import epsilon
 from fedward.privacy.plan import Plan, plan_for
-from fedward.privacy.policy import Policy
+from fedward.privacy.policy import MOST_MEANINGFUL_EPSILON, Policy
 from fedward.site.datasets import dataset_folder, open_dataset
 from fedward.site.hardware import share_of_cores
 from fedward.site.home import Home
 from fedward.site.settings import SiteSettings, default_cache, read_site_settings
-from fedward.site.splits import Side, split_independently, split_records
+from fedward.site.splits import Side, pinned_fractions, split_independently, split_records
 from fedward.site.units import count_patients
 from fedward.tasks.base import Feed
 from fedward.tasks.data import SYNTHETIC_MARKER, Record, Source
@@ -40,8 +42,20 @@ class Workload:
     parts: dict[Side, list[Record]]
     columns: tuple[str, ...]
     has_patient_ids: bool
-    too_few_patients: bool
     feed: Feed | None = None
+
+    def refusal(self) -> FailureCode | None:
+        plan, least = self.plan, self.placement.least_patients
+        if plan and plan.unit == "patient" and not self.has_patient_ids:
+            return "no_ids"
+        if not least:
+            return None
+        if plan and epsilon(plan.whole_run, plan.unit, self.placement.policy.delta) <= MOST_MEANINGFUL_EPSILON:
+            # Counted over the whole site, so that no job can ask this of a part.
+            return "few_patients" if sum(map(count_patients, self.parts.values())) < least else None
+        if plan and (plan.unit != "site" or plan.statistics):
+            return "weak_privacy"
+        return "few_patients" if count_patients(self.parts["train"]) < least else None
 
 
 def find_placement(name: str, home: Home, job: Job) -> Placement:
@@ -73,18 +87,20 @@ def _stand_in_settings(name: str, home: Home, job: Job) -> SiteSettings:
 def load_workload(name: str, home: Home, job: Job, placement: Placement, check: Callable[[], None]) -> Workload:
     job = job.quickened() if placement.quick else job
     dataset = open_dataset(job, placement.source, name, placement.cache, placement.threads, check)
-    dataset.require_samples(placement.source)
+    if home.simulated or not job.privacy:  # a job's labelling can empty a data set, so a private site does not tell
+        dataset.require_samples(placement.source)
+    fractions, least = (job.validation_fraction, job.test_fraction), placement.least_patients
     if home.simulated:
         secret, folder = f"seed:{job.seed}".encode(), dataset_folder(placement.cache, job.task, placement.source)
     else:
         secret, folder = home.secret(), home.state / "splits" / job.task
-    fractions, least = (job.validation_fraction, job.test_fraction), placement.least_patients
+        fractions = pinned_fractions(folder, fractions)
     if job.privacy:
         parts = split_independently(dataset.records, secret, *fractions)
     else:
         parts = split_records(dataset.records, secret, *fractions, folder, max(least, 1))
-    if left_out := len(dataset.records) - sum(map(len, parts.values())):
-        log.warning("%s leaves out %d records that would tie two sides of its split together.", name, left_out)
-    parts = {side: records if count_patients(records) >= least else [] for side, records in parts.items()}
+        if left_out := len(dataset.records) - sum(map(len, parts.values())):
+            log.warning("%s leaves out %d records that would tie two sides of its split together.", name, left_out)
+        parts = {side: records if count_patients(records) >= least else [] for side, records in parts.items()}
     has_ids = all(record.patient is not None for record in dataset.records)
-    return Workload(job, plan_for(job), placement, parts, dataset.columns, has_ids, least > 0 and not parts["train"])
+    return Workload(job, plan_for(job), placement, parts, dataset.columns, has_ids)

@@ -64,12 +64,19 @@ class Cache:
         return replace(self, folder=self.folder / name)
 
     def prepare(
-        self, items: Sequence[Item], decode: Callable[[Item], Decoded], recipe: Mapping[str, Any]
+        self,
+        items: Sequence[Item],
+        decode: Callable[[Item], Decoded],
+        recipe: Mapping[str, Any],
+        unused: Sequence[Decodable] = (),
     ) -> list[Entry]:
-        """Each item's entry. `recipe` holds every setting that `decode` depends on. All faults are raised together."""
+        """Each item's entry. `recipe` holds every setting that `decode` depends on. All faults are raised together.
+
+        `unused` items are part of the data too, so another job's entries for their files stay.
+        """
         shelf = self.folder / digest([FORMAT, recipe])
-        paths = [shelf / f"{_fingerprint(item)}.safetensors" for item in items]
-        self._forget_all_but({path.name for path in paths})
+        paths = [shelf / f"{_state_of_files(item)}-{digest(repr(item))}.safetensors" for item in items]
+        self._forget_all_but({path.name.partition("-")[0] for path in paths} | set(map(_state_of_files, unused)))
         entries = {path: entry for path in paths if (entry := _open(path))}
         missing = {path: item for path, item in zip(paths, items, strict=True) if path not in entries}
 
@@ -91,10 +98,10 @@ class Cache:
             raise UserError(some_of(list(dict.fromkeys(faults)), most=10, separator="\n"))
         return [entries[path] for path in paths]
 
-    def _forget_all_but(self, names: set[str]) -> None:
+    def _forget_all_but(self, states: set[str]) -> None:
         """What has left a site's data leaves its cache too, under every recipe."""
         for path in self.folder.glob("*/*.safetensors"):
-            if path.name not in names:
+            if path.name.partition("-")[0] not in states:
                 path.unlink(missing_ok=True)
 
 
@@ -106,13 +113,13 @@ def content_hash(array: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
-def _fingerprint(item: Decodable) -> str:
+def _state_of_files(item: Decodable) -> str:
     try:
-        stats = [file.stat() for file in item.files]
+        stats = [(file, file.stat()) for file in item.files]
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     # The change time also gives away a file that was replaced with its modification time kept.
-    return digest([repr(item), [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]])
+    return digest([(str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats])
 
 
 def _open(path: Path) -> Entry | None:

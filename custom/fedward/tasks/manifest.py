@@ -1,13 +1,14 @@
 """A manifest: one table that lists a site's files, with a patient and a label for each."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from fedward.core.errors import UserError
-from fedward.core.files import visible_entries
+from fedward.core.files import unwrapped, visible_entries
 from fedward.core.tables import LINE, column_name, read_table
 
+MANIFEST_NAMES = ("manifest.csv", "manifest.tsv")
 PATIENT_ALIASES = dict.fromkeys(["patient_id", "patientid", "subject", "subject_id"], "patient")
 MANIFEST_ALIASES = PATIENT_ALIASES | dict.fromkeys(["image", "image_path", "file", "filename", "file_path"], "path")
 
@@ -16,11 +17,16 @@ def find_manifest(path: Path) -> Path | None:
     """`path` itself if it is a file, or the manifest in that folder, which knows more than the layout does."""
     if not path.is_dir():
         return path
-    return next((file for file in visible_entries(path) if file.name.lower() in ("manifest.csv", "manifest.tsv")), None)
+    return next((file for file in visible_entries(unwrapped(path)) if file.name.lower() in MANIFEST_NAMES), None)
 
 
-def read_manifest(path: Path, label: str, aliases: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Its rows, with `path` resolved, a repeated row once, and `patient` None where the site has no ids at all."""
+def read_manifest(
+    path: Path, label: str, aliases: Mapping[str, str], gone: Collection[str] = ()
+) -> list[dict[str, Any]]:
+    """Its rows, with `path` resolved, a repeated row once, and `patient` None where the site has no ids at all.
+
+    The files of the patients in `gone`, in lower case, need not exist.
+    """
     rows = list(read_table(path, ["path", "patient", label], {**MANIFEST_ALIASES, **aliases}).rows())
     if not rows:
         raise UserError(f"{path} has a header and no rows.")
@@ -29,7 +35,10 @@ def read_manifest(path: Path, label: str, aliases: Mapping[str, str]) -> list[di
     for row in rows:
         if has_patients and not row["patient"]:
             raise UserError(f"{path}, line {row[LINE]} has no patient. Name one in every row, or in none.")
-        row |= {"path": listed_file(path, row, "path"), "patient": row["patient"] or None}
+        row |= {
+            "path": listed_file(path, row, "path", row["patient"].casefold() not in gone),
+            "patient": row["patient"] or None,
+        }
         first = by_file.setdefault(row["path"], row)
         if (first["patient"], first[label]) != (row["patient"], row[label]):
             raise UserError(
@@ -50,10 +59,10 @@ def class_of(manifest: Path, row: Mapping[str, Any], own: Mapping[str, int]) -> 
     return label
 
 
-def listed_file(manifest: Path, row: Mapping[str, Any], column: str) -> Path:
+def listed_file(manifest: Path, row: Mapping[str, Any], column: str, must_exist: bool = True) -> Path:
     if not row[column]:
         raise UserError(f"{manifest}, line {row[LINE]} has no {column}.")
     file = manifest.parent / row[column].replace("\\", "/")
-    if not file.is_file():
+    if must_exist and not file.is_file():
         raise UserError(f"{manifest}, line {row[LINE]}: the {column} {file} does not exist.")
     return file

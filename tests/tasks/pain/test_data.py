@@ -100,6 +100,15 @@ def test_withdrawn_patients_leave_the_data_and_the_cache(in_file, unbc):
         read(unbc)
 
 
+def test_a_withdrawn_patient_whose_files_are_gone_leaves_the_cache_however_the_data_was_named(tmp_path):
+    files = [save_image(tmp_path / f"{name}.png", portrait(seed)) for seed, name in enumerate("ab")]
+    (tmp_path / "manifest.csv").write_text("path,patient,label\na.png,a,0\nb.png,B,1\n")
+    entries = [record.entry.path for record in read(tmp_path / "manifest.csv").records]
+    files[1].unlink()
+    (tmp_path / "withdrawn.txt").write_text("b")
+    assert (len(read(tmp_path).records), [path.exists() for path in entries]) == (1, [True, False])
+
+
 def test_biovid_takes_the_studys_classes_frames_and_subjects(tmp_path):
     for name in ("a_w_21-BL1-081", "a_w_21-PA1-001", "a_w_21-PA3-002", "082315_w_60-PA4-003"):
         write_clip(tmp_path, name, 138 if "BL1" in name or "PA3" in name else 3)

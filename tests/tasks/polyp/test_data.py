@@ -71,6 +71,7 @@ def test_outlines_and_strays_are_listed_and_duplicates_linked(tmp_path):
         ("float.tif", SQUARE.astype(np.float32)),
         ("blue.png", (SQUARE[..., None] * [0, 0, 128]).astype(np.uint8)),
         ("opaque.png", np.dstack([SQUARE * 255] * 3 + [SQUARE * 0 + 255]).astype(np.uint8)),
+        ("alpha.png", np.dstack([SQUARE * 0] * 3 + [SQUARE * 255]).astype(np.uint8)),
         ("ripples.jpg", np.dstack([SQUARE * 255] * 3).astype(np.uint8)),
     ],
 )
@@ -114,11 +115,12 @@ def test_faults_name_the_file(spoil, message, tmp_path):
 
 
 def test_manifest(tmp_path):
+    tmp_path /= "export"
     for name in "abc":
         write_pair(tmp_path, f"i/{name}.png", f"m/{name}.png", ord(name))
     rows = ["i\\a.png;007;m/a.png", f"{tmp_path}/i/b.png;7;m/b.png", "i/c.png;007;m/c.png", "i/c.png;007;m/c.png"]
     (tmp_path / "manifest.csv").write_text("\n".join(["Ward 3", "Path;Patient ID;Label", *rows]))
-    for path in (tmp_path, tmp_path / "manifest.csv"):
+    for path in (tmp_path, tmp_path / "manifest.csv", tmp_path.parent):
         assert [record.patient for record in read(path).records] == ["007", "7", "007"]
 
 

@@ -11,8 +11,9 @@ from fedward.core.errors import UserError
 from fedward.core.files import visible_files
 from fedward.tasks import parse_job
 from fedward.tasks.seizure.annotations import annotated_seizures
-from fedward.tasks.seizure.inventory import read_lists, spans_by_patient
+from fedward.tasks.seizure.inventory import spans_by_patient
 from fedward.tasks.seizure.job import SeizureSource
+from fedward.tasks.seizure.lists import read_lists
 from fedward.tasks.seizure.survey import Annotation
 from fedward.tasks.seizure.text_lists import read_chbmit, read_siena
 from fedward.tasks.seizure.timeline import Span, Timeline
@@ -181,6 +182,79 @@ def test_faults_in_a_table_of_seizures(text, message, tmp_path):
         read_site(tmp_path)
 
 
+def patients_of(folder, options=""):
+    return {
+        name: row["interictal"] + row["preictal"]
+        for name, row in read_site(folder, options).details["by_patient"].items()
+    }
+
+
+def test_an_unlisted_recording_never_gives_its_patient_a_second_id(tmp_path):
+    for name, after in (
+        ("edf/a.edf", 0),
+        ("edf/b.edf", 0),
+        ("edf/quiet.edf", 900),
+        ("patient_03/1/c.edf", 0),
+        ("patient_03/2/d.edf", 9000),
+    ):
+        write_edf(tmp_path / name, 20, after)
+    (tmp_path / "s.csv").write_text("file,patient,onset,end\na,01,0,0\nb,02,,\nc,03,,\n")
+    assert patients_of(tmp_path) == {"01": 4, "02": 4, "03": 8}
+    assert any(
+        "whose it is" in reason and names == ["quiet.edf"] for reason, names in read_site(tmp_path).skipped.items()
+    )
+
+
+def test_nested_folders_need_the_site_to_say_which_is_the_patient(tmp_path):
+    for index, folder in enumerate(("2021/p1", "2021/p2", "2022/p1")):
+        write_edf(tmp_path / folder / f"{index}.edf", 20, 900 * index)
+    with pytest.raises(UserError, match="Set patient_depth"):
+        read_site(tmp_path, "unlisted_seizure_free: true")
+    assert patients_of(tmp_path, "unlisted_seizure_free: true\npatient_depth: 2") == {"p1": 8, "p2": 4}
+
+
+def test_a_table_does_not_vouch_for_other_patients_beside_one_that_was_not_understood(tmp_path):
+    write_site(tmp_path, "table")
+    write_edf(tmp_path / "y/c.edf", 20)
+    (tmp_path / "y/report.txt").write_bytes("Müller".encode("cp1252"))
+    assert patients_of(tmp_path) == {"x": 34, "y": 4}
+    (tmp_path / "y/events.csv").write_text("Recording,Beginn,Ende\nc.edf,5,9\n")
+    assert patients_of(tmp_path) == {"x": 34, "y": 0}
+
+
+def test_other_events_in_a_table_are_no_seizures(tmp_path):
+    write_site(tmp_path, "table")
+    (tmp_path / "seizures.csv").write_text(
+        "file,onset,end,type\nx/../x/b.edf,20,30,Focal seizure\na.edf,10,11,artifact\n"
+    )
+    dataset = read_site(tmp_path)
+    assert (dataset.details["seizures"], labels_of(dataset)[0]) == (1, "." * 30 + "1" * 6)
+    (tmp_path / "seizures.csv").write_text("file,onset,end,type\nb.edf,20,30,FIAS\na.edf,10,11,blink\n")
+    with pytest.raises(UserError, match="unclear which rows are seizures"):
+        read_site(tmp_path)
+
+
+def test_a_clips_seizure_is_not_quiet_time_in_the_recording_it_came_from(tmp_path):
+    write_edf(tmp_path / "x/long.edf", 900, 0, notes=[])
+    write_edf(tmp_path / "x/clip.edf", 60, 420, notes=[(30, 10, "Seizure")])
+    assert labels_of(read_site(tmp_path))[1][66:116] == "." * 50
+
+
+def test_a_second_onset_is_the_same_seizure_and_open_ones_stay_apart():
+    texts = {10: "EEG seizure onset", 18: "Clinical seizure onset", 60: "Seizure end", 900: "sz", 2000: "sz"}
+    assert annotated_seizures([Annotation(at, 0, text) for at, text in texts.items()]) == (
+        [(10, 60), (900, None), (2000, None)],
+        [],
+    )
+
+
+def test_other_settings_do_not_clear_features_that_are_in_use(tmp_path):
+    write_site(tmp_path, "table")
+    dataset = read_site(tmp_path)
+    assert len(read_site(tmp_path, preictal_minutes=0.1, interictal_margin_minutes=99).records) == 1
+    assert all(record.entry.path.exists() for record in dataset.records)
+
+
 def test_a_manifest_labels_whole_clips(tmp_path):
     for name in "ab":
         write_edf(tmp_path / f"{name}.edf", 10)
@@ -228,7 +302,7 @@ def test_the_real_chbmit_lists_hold_131_seizures(real_data):
 @pytest.mark.parametrize(("patient", "files"), [("chb01", 42), ("chb12", 24)])
 def test_real_timelines_agree_with_their_bids_versions(patient, files, real_data):
     def timeline(root, paths):
-        spans = spans_by_patient({}, *read_lists(paths, []), SeizureSource(path=root), defaultdict(list))[patient]
+        spans = spans_by_patient({}, read_lists(paths, []), SeizureSource(path=root), defaultdict(list))[patient]
         places = Timeline(spans, JOB, defaultdict(list)).places
         assert len({place.clock for place in places.values()}) == 1
         origin = min(place.start for place in places.values())

@@ -19,7 +19,7 @@ from fedward.core.errors import UserError
 from fedward.flare.jobs import EXECUTOR, FILTER
 from fedward.flare.wire import release_line
 from fedward.privacy.accounting import epsilon
-from fedward.privacy.ledger import Ledger
+from fedward.privacy.ledger import ledgers_in
 from fedward.site.datasets import open_dataset
 from fedward.site.hardware import choose_device
 from fedward.site.home import Home, kit_home
@@ -176,7 +176,7 @@ def _gpu(name: str) -> str:
 
 def _policy(settings: SiteSettings, home: Home) -> str:
     policy = settings.policy
-    ledgers = {name: Ledger(home.state, name).charges() for name in settings.data_set_names(home.settings_file.parent)}
+    ledgers = {ledger.name: ledger.charges() for ledger in ledgers_in(home.state)}
     if not (policy.unit and policy.epsilon):
         return f"jobs need no differential privacy; a result covers {policy.least_patients} patients or more"
     if home.accepts_code:
@@ -184,7 +184,11 @@ def _policy(settings: SiteSettings, home: Home) -> str:
             "It requires privacy, so it must refuse code. In local/authorization.json, set each byoc to none."
         )
     spent = {name: epsilon(charges, policy.unit, policy.delta) for name, charges in ledgers.items()}
-    if spent and min(spent.values()) >= policy.epsilon:
+    if (
+        spent
+        and min(spent.values()) >= policy.epsilon
+        and set(spent) >= set(settings.data_set_names(home.settings_file.parent))
+    ):
         raise UserError("The budget is spent, so every job will be declined. See `fedward privacy status`.")
     return f"each {policy.unit} has a budget of ε = {policy.epsilon:g}" + "".join(
         f"; {n} has spent {v:.3g}" for n, v in spent.items()

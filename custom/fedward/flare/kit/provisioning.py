@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from copy import deepcopy
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ def read_project(path: Path) -> dict[str, Any]:
 
 def provision(project: dict[str, Any], out: Path, renew: Collection[str] = ()) -> dict[str, str]:
     """What became of each participant's kit. Of a kit that exists, only `startup/` can change."""
-    project = project | {"builders": project.get("builders") or BUILDERS}
+    project = deepcopy(project | {"builders": project.get("builders") or BUILDERS})  # NVFlare consumes it
     if BUILDER not in [builder.get("path") for builder in project["builders"]]:
         raise UserError(
             f"The project's builders lack {BUILDER}, so its kits would not be hardened. Add it, or list none."

@@ -10,13 +10,20 @@ from fedward.tasks.pain.job import PainSource
 FILE_NAME = "withdrawn.txt"
 
 
-def withdrawn_patients(source: PainSource, patients: Collection[str]) -> tuple[set[str], UserError | None]:
-    """Their ids in lower case, from the settings and from a file among the data, and the error for any unknown id."""
+def withdrawn_ids(source: PainSource) -> list[str]:
+    """From the settings, and from a file among the data."""
     listed = list(source.withdrawn)
     for folder in {source.folder, unwrapped(source.folder)}:
         for file in visible_entries(folder):
             if file.name.lower() == FILE_NAME:
                 listed += [line.strip() for line in read_text(file, 2**20).splitlines() if line.strip()]
+    return listed
+
+
+def match_patients(
+    listed: Collection[str], patients: Collection[str], source: PainSource
+) -> tuple[set[str], UserError | None]:
+    """The listed patients' ids in lower case, and the error for any that names nobody."""
     known: dict[str, set[str]] = {}
     for patient in map(str.casefold, patients):
         unbc = re.fullmatch(r"(\d{3})-([a-z]{2}\1)", patient)  # UNBC's 042-ll042 also goes by either half

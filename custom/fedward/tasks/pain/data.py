@@ -11,7 +11,7 @@ import numpy as np
 from fedward.tasks.cache import Cache, Decoded, Entry, content_hash
 from fedward.tasks.data import Dataset, Notes, Record
 from fedward.tasks.pain.clips import Clip, Unusable
-from fedward.tasks.pain.consent import withdrawn_patients
+from fedward.tasks.pain.consent import match_patients, withdrawn_ids
 from fedward.tasks.pain.job import PainJob, PainSource
 from fedward.tasks.pain.layouts import CLASS_NAMES, find_clips
 
@@ -30,10 +30,11 @@ class Faces(Record):
 
 def read_faces(source: PainSource, job: PainJob, cache: Cache) -> Dataset:
     notes: Notes = defaultdict(list)
-    clips, patients = find_clips(source.path, job, notes)
-    withdrawn, mistake = withdrawn_patients(source, patients)
-    clips = [clip for clip in clips if (clip.patient or "").casefold() not in withdrawn]
-    entries = cache.prepare(clips, partial(decode, side=job.side), {"side": job.side})
+    listed = withdrawn_ids(source)
+    clips, unused = find_clips(source.path, job, {name.casefold() for name in listed}, notes)
+    withdrawn, mistake = match_patients(listed, {clip.patient or "" for clip in clips + unused}, source)
+    clips, unused = ([c for c in own if (c.patient or "").casefold() not in withdrawn] for own in (clips, unused))
+    entries = cache.prepare(clips, partial(decode, side=job.side), {"side": job.side}, unused)
     if mistake:  # only now, so that those who were named correctly have left the cache
         raise mistake
     records: list[Record] = []

@@ -16,7 +16,7 @@ BioVidClass = Annotated[Literal["bl1", "pa1", "pa2", "pa3", "pa4"], AnyCase]
 class PainJob(Job):
     PRIVATE = MappingProxyType({
         "privacy": {"unit": "patient", "epsilon": 8, "sample_rate": 0.5, "steps": 5, "rows_per_patient": 16},
-        "rounds": 10, "lr": 0.003, "schedule": "cosine", "image_size": 32, "patience": None, "quick": {},
+        "rounds": 10, "lr": 0.005, "schedule": "cosine", "image_size": 32, "patience": None, "quick": {},
     })  # fmt: skip
 
     task: Annotated[Literal["pain"], AnyCase] = default("task", "pain")

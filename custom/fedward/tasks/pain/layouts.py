@@ -1,5 +1,6 @@
 """Telling what kind of face data a site has."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from fedward.core.errors import UserError
@@ -16,21 +17,19 @@ from fedward.tasks.pain.openface import OpenFaceClip, is_openface_table
 CLASS_NAMES = {"no pain": 0, "pain": 1}
 
 
-def find_clips(path: Path, job: PainJob, notes: Notes) -> tuple[list[Clip], set[str]]:
-    """The clips to use, and the ids of all patients there, used or not."""
+def find_clips(path: Path, job: PainJob, gone: Collection[str], notes: Notes) -> tuple[list[Clip], list[Clip]]:
+    """The clips to use, and those that this job's settings leave out. Patients in `gone` may have no files."""
     root = unwrapped(path) if path.is_dir() else path
     if manifest := find_manifest(root):
-        clips = _listed(manifest)
-    elif subfolder(root, "images") and subfolder(root, "frame_labels"):
-        clips = unbc.find_unbc(root, job.pain_above_pspi, notes)
-    else:
-        return _by_name(root, job, notes)
-    return clips, {clip.patient for clip in clips if clip.patient}
+        return _listed(manifest, gone), []
+    if subfolder(root, "images") and subfolder(root, "frame_labels"):
+        return unbc.find_unbc(root, job.pain_above_pspi, notes), []
+    return _by_name(root, job, notes)
 
 
-def _listed(manifest: Path) -> list[Clip]:
+def _listed(manifest: Path, gone: Collection[str]) -> list[Clip]:
     clips: list[Clip] = []
-    for row in read_manifest(manifest, "label", {"pain": "label"}):
+    for row in read_manifest(manifest, "label", {"pain": "label"}, gone):
         path, label = row["path"], class_of(manifest, row, CLASS_NAMES)
         if not row["patient"]:
             raise UserError(f"{manifest} names no patients. Without them one person would be trained and tested on.")
@@ -38,7 +37,7 @@ def _listed(manifest: Path) -> list[Clip]:
             clips.append(Photograph(path, row["patient"], label))
         elif path.suffix.lower() in VIDEO_SUFFIXES:
             clips.append(Video(path, row["patient"], label))
-        elif is_openface_table(path):
+        elif is_openface_table(path) or row["patient"].casefold() in gone:
             clips.append(OpenFaceClip(path, row["patient"], label))
         else:
             raise UserError(
@@ -48,28 +47,27 @@ def _listed(manifest: Path) -> list[Clip]:
     return clips
 
 
-def _by_name(root: Path, job: PainJob, notes: Notes) -> tuple[list[Clip], set[str]]:
+def _by_name(root: Path, job: PainJob, notes: Notes) -> tuple[list[Clip], list[Clip]]:
     """BioVid's videos, or OpenFace's output for BioVid or UNBC, whose names say what they show."""
     files = visible_files(root, lambda name: name.endswith("_aligned") or name.lower() == "frame_labels")
     tables, videos = list(filter(is_openface_table, files)), [f for f in files if f.suffix.lower() in VIDEO_SUFFIXES]
     index = next((file for file in files if file.name.lower() == "samples.csv"), None)
     samples = biovid.read_samples([*videos, *tables], index, job, notes)
-    clips: list[Clip] = [
-        (OpenFaceClip if is_openface_table(path) else Video)(path, subject, label, *job.biovid_frames)
-        for path, subject, label in samples
-        if label is not None
-    ]
-    patients, labels = {sample.subject for sample in samples}, unbc.find_labels(root)
+    clips: list[Clip] = []
+    unused: list[Clip] = []
+    for path, subject, label in samples:
+        clip = (OpenFaceClip if is_openface_table(path) else Video)(path, subject, label or 0, *job.biovid_frames)
+        (unused if label is None else clips).append(clip)
+    labels = unbc.find_labels(root)
     for path in [*videos, *tables]:
         if frames := is_openface_table(path) and labels.get(path.stem.lower()):
             own = tuple(frames[name] for name in sorted(frames))
             clips.append(OpenFaceClip(path, own[0].path.parents[1].name, own, pain_above=job.pain_above_pspi))
-            patients.add(own[0].path.parents[1].name)
         elif not biovid.is_biovid(path):
             notes["nothing gives its patient and label; list it in manifest.csv"].append(path.name)
-    if not (patients or tables or videos):
+    if not (tables or videos):
         raise UserError(
             f"{root} holds no face data. Expected UNBC's Images/ beside Frame_Labels/, BioVid's video/, OpenFace's "
             "output, or a manifest with the columns path, patient and label."
         )
-    return clips, patients
+    return clips, unused

@@ -22,7 +22,9 @@ def read_mask(path: Path) -> np.ndarray:
     if image.mode in ("1", "L", "F") or image.mode.startswith("I"):
         values = np.asarray(image)
     else:
-        values = np.maximum.reduce([np.asarray(band) for band in image.convert("RGB").split()])
+        *colours, alpha = map(np.asarray, image.convert("RGBA").split())
+        values = np.maximum.reduce(colours)
+        values = alpha if np.ptp(alpha) and not np.ptp(values) else values  # some tools draw only with opacity
     top = float(values.max())
     if 1 < top < _FAINT:
         if path.suffix.lower() in (".jpg", ".jpeg"):
@@ -67,6 +69,8 @@ def read_polyps(path: Path, side: int, cache: Cache) -> Dataset:
         sequence = [f"sequence:{_scoped_sequence(pair)}"] if pair.sequence else []
         records.append(Record(entry, 1, pair.patient, (*sequence, f"pixels:{entry.facts['content']}")))
     sizes = [size_class(entry.facts["area"]) for entry in entries]
+    if not any(sizes):
+        skipped["used, but every mask is empty; check how they were saved"] = [pairs[0].mask.name]
     details = {
         "sequences": len({_scoped_sequence(pair) for pair in pairs if pair.sequence}),
         "duplicates": len(entries) - len({entry.facts["content"] for entry in entries}),

@@ -8,9 +8,9 @@ from fedward.core.tables import column_name, has_columns
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset
 from fedward.tasks.manifest import MANIFEST_ALIASES, find_manifest
-from fedward.tasks.seizure import inventory
 from fedward.tasks.seizure.feature_tables import is_feature_table, read_feature_tables
 from fedward.tasks.seizure.job import SeizureJob, SeizureSource
+from fedward.tasks.seizure.lists import Lists, is_list, is_seizure_table, read_lists
 from fedward.tasks.seizure.raw import read_recordings
 from fedward.tasks.seizure.recordings import is_recording
 from fedward.tasks.seizure.table_lists import read_clips
@@ -30,27 +30,27 @@ def _lists_clips(path: Path, source: SeizureSource) -> bool:
     """A feature table may name each row's file too, in a column that the site has us ignore."""
     if any(MANIFEST_ALIASES.get(name, name) == "path" for name in map(column_name, source.ignore_columns)):
         return False
-    return has_columns(path, ["path", "patient", "label"], MANIFEST_ALIASES) and not inventory.is_seizure_table(path)
+    return has_columns(path, ["path", "patient", "label"], MANIFEST_ALIASES) and not is_seizure_table(path)
 
 
 def _read(source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
     path = source.path
     if path.is_file() and is_recording(path):
         beside = visible_entries(path.parent)
-        lists = inventory.read_lists(beside, [file for file in beside if is_recording(file)])
-        return read_recordings([path], *lists, source, job, cache)
+        lists = read_lists(beside, [file for file in beside if is_recording(file)])
+        return read_recordings([path], lists, source, job, cache)
     if path.is_file() and path.suffix.lower() in (".parquet", ".npz"):
         return read_feature_tables([path], source, cache)
     if (manifest := find_manifest(path)) and _lists_clips(manifest, source):
         clips = read_clips(manifest)
-        return read_recordings([clip.path for clip in clips], clips, [], source, job, cache)
-    if path.is_file() and not inventory.is_list(path):
+        return read_recordings([clip.path for clip in clips], Lists(clips), source, job, cache)
+    if path.is_file() and not is_list(path):
         return read_feature_tables([path], source, cache)
     files = visible_files(source.folder, lambda name: name in _NOT_SOURCE_DATA)
     recordings = [file for file in files if is_recording(file)]
-    listings, vouched = inventory.read_lists(files if path.is_dir() else [path], recordings)
-    if recordings or listings:
-        return read_recordings(recordings, listings, vouched, source, job, cache)
+    lists = read_lists(files, recordings, None if path.is_dir() else path)
+    if recordings or lists.listings:
+        return read_recordings(recordings, lists, source, job, cache)
     if tables := [file for file in files if is_feature_table(file)]:
         return read_feature_tables(tables, source, cache)
     raise UserError(

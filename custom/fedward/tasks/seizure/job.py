@@ -16,7 +16,7 @@ Minutes = Annotated[float, Field(ge=0, le=7 * 24 * 60)]
 class SeizureJob(Job):
     PRIVATE = MappingProxyType({
         "privacy": {"unit": "patient", "epsilon": 8, "sample_rate": 0.5, "steps": 5},
-        "rounds": 10, "lr": 0.01, "schedule": "cosine", "quick": {},
+        "rounds": 10, "lr": 0.02, "schedule": "cosine", "quick": {},
     })  # fmt: skip
 
     task: Annotated[Literal["seizure"], AnyCase] = default("task", "seizure")
@@ -55,4 +55,7 @@ class SeizureSource(Source):
         None, description="The unit of channels that state none; null refuses them."
     )
     unlisted_seizure_free: bool = Field(False, description="Recordings that no list covers hold no seizure.")
+    patient_depth: int | None = Field(
+        None, ge=1, le=20, description="Which level of folders is the patient, where no list says and they are nested."
+    )
     ignore_columns: tuple[str, ...] = Field((), description="Columns of a feature table that are not features.")

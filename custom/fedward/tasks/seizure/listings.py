@@ -20,6 +20,8 @@ class Listing:
     """The recording, which need not exist: an absent file's seizures still bear on its neighbours."""
     patient: str | None = None
     seizures: list[Seizure] = field(default_factory=list)
+    unclear: list[Seizure] = field(default_factory=list)
+    """Events that may be seizures."""
     seconds: float = 0
     start: float | None = None
     clock: str | None = None

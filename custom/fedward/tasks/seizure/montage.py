@@ -38,8 +38,10 @@ def electrodes(label: str) -> tuple[str, str] | None:
     return (active, reference) if _ELECTRODE.fullmatch(active) else None
 
 
-def choose_channels(signals: Sequence[Signal], blank_unit: str | None, least_rate: float) -> tuple[list[Channel], bool]:
-    """The standard pairs that can be had, and True; or failing any, the scalp signals as they are, and False."""
+def choose_channels(
+    signals: Sequence[Signal], blank_unit: str | None, least_rate: float
+) -> tuple[list[Channel], list[str]]:
+    """The standard pairs that can be had, or failing any the scalp signals as they are; and remarks on what is lost."""
     scalp = [(names, index) for index, signal in enumerate(signals) if (names := electrodes(signal.label))]
     if not scalp:
         raise UserError(f"it has no scalp EEG channel among {some_of([signal.label for signal in signals])}")
@@ -59,7 +61,13 @@ def choose_channels(signals: Sequence[Signal], blank_unit: str | None, least_rat
     pairs = {pair: terms for pair in PAIRS if (terms := _terms(*pair, found, signals))}
     chosen = pairs or {names: (term,) for names, term in found.items()}
     channels = [Channel("-".join(names).strip("-"), signals[t[0].signal].rate, t) for names, t in chosen.items()]
-    return channels, bool(pairs)
+    remarks = [f"channels left out: {faults[0]}"] if faults else []
+    unused = len(found) - len({term.signal for terms in chosen.values() for term in terms})
+    if not pairs:
+        remarks.append("has no standard bipolar pair, so its channels are used as recorded")
+    elif len(pairs) < len(PAIRS) and unused:
+        remarks.append(f"gives only {len(pairs)} of the {len(PAIRS)} standard pairs, and its other channels go unused")
+    return channels, remarks
 
 
 def _terms(left: str, right: str, found: dict[tuple[str, str], Term], signals: Sequence[Signal]) -> tuple[Term, ...]:

@@ -16,7 +16,7 @@ from fedward.tasks.seizure import inventory
 from fedward.tasks.seizure.columns import FEATURES, WINDOW_SECONDS
 from fedward.tasks.seizure.extraction import LEAST_RATE, Filters, Stretch, extract_stretch, stretches_of
 from fedward.tasks.seizure.job import SeizureJob, SeizureSource
-from fedward.tasks.seizure.listings import Listing
+from fedward.tasks.seizure.lists import Lists
 from fedward.tasks.seizure.montage import choose_channels
 from fedward.tasks.seizure.recordings import Recording, survey_recording
 from fedward.tasks.seizure.survey import Survey
@@ -34,8 +34,7 @@ class _Labelled:
 
 def read_recordings(
     recordings: Sequence[Path],
-    listings: Sequence[Listing],
-    vouched: Sequence[Path],
+    lists: Lists,
     source: SeizureSource,
     job: SeizureJob,
     cache: Cache,
@@ -44,11 +43,13 @@ def read_recordings(
     entries = cache.part("surveys").prepare([Recording(path) for path in recordings], survey_recording, {})
     surveys = {path: Survey.model_validate(entry.facts) for path, entry in zip(recordings, entries, strict=True)}
     stretches = {path: _stretches(path, survey, source, notes) for path, survey in surveys.items()}
-    spans = inventory.spans_by_patient(surveys, listings, vouched, source, notes)
+    spans = inventory.spans_by_patient(surveys, lists, source, notes)
     labelled = [part for patient, own in spans.items() for part in _labelled(patient, own, stretches, job, notes)]
     filters = Filters(job.highpass_hz, job.lowpass_hz, (source.mains_hz,) if source.mains_hz else (50, 60))
     extract = partial(extract_stretch, filters=filters)
-    entries = cache.prepare([part.stretch for part in labelled], extract, asdict(filters))
+    entries = cache.prepare(
+        [part.stretch for part in labelled], extract, asdict(filters), list(map(Recording, recordings))
+    )
     records = [record for pair in zip(labelled, entries, strict=True) if (record := _windows(*pair)).samples]
     return Dataset(list(records), dict(notes), _details(spans, surveys, records, entries), FEATURES)
 
@@ -57,15 +58,15 @@ def _stretches(path: Path, survey: Survey, source: SeizureSource, notes: Notes) 
     try:
         if survey.fault:
             raise UserError(survey.fault)
-        channels, standard = choose_channels(survey.signals, source.blank_unit, LEAST_RATE)
+        channels, remarks = choose_channels(survey.signals, source.blank_unit, LEAST_RATE)
     except UserError as error:
         notes[f"refused: {error}"].append(path.name)
         return []
     stretches = list(stretches_of(Recording(path), channels, survey.pieces))
     if not stretches:
         notes[f"refused: it is shorter than one window of {WINDOW_SECONDS} s"].append(path.name)
-    if not standard:
-        notes["has no standard bipolar pair, so its channels are used as recorded"].append(path.name)
+    for remark in remarks:
+        notes[remark].append(path.name)
     if survey.truncated:
         notes["shorter than its header says; read as far as it goes"].append(path.name)
     return stretches

@@ -9,7 +9,6 @@ from pathlib import Path
 import mne
 import numpy as np
 
-from fedward.core.files import visible_entries
 from fedward.tasks.cache import Decoded
 from fedward.tasks.seizure.edf import EdfFile
 from fedward.tasks.seizure.montage import Signal
@@ -36,8 +35,8 @@ class Recording:
     def files(self) -> list[Path]:
         if self.path.suffix.lower() in _EDF_SUFFIXES:
             return [self.path]
-        beside = visible_entries(self.path.parent)
-        return [self.path, *(f for f in beside if f.stem == self.path.stem and f.suffix.lower() in _COMPANIONS)]
+        beside = (self.path.with_suffix(own) for suffix in _COMPANIONS for own in (suffix, suffix.upper()))
+        return [self.path, *(file for file in beside if file != self.path and file.exists())]
 
     def open(self) -> "EdfFile | MneFile":
         return (EdfFile if self.path.suffix.lower() in _EDF_SUFFIXES else MneFile)(self.path)

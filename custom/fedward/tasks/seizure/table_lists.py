@@ -1,6 +1,7 @@
 """Seizure lists that are tables: BIDS, TUSZ, a plain list of file, onset and end, and a manifest of labelled clips."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -10,12 +11,13 @@ from typing import Any
 
 import dateutil.parser
 
-from fedward.core.errors import UserError
+from fedward.core.errors import UserError, some_of
 from fedward.core.files import read_text
 from fedward.core.tables import LINE, Table, read_table
 from fedward.tasks.manifest import PATIENT_ALIASES, class_of, read_manifest
+from fedward.tasks.seizure.annotations import annotated_seizures, is_seizure, mentions_seizure
 from fedward.tasks.seizure.listings import Listing, Seizure
-from fedward.tasks.seizure.survey import seconds_of
+from fedward.tasks.seizure.survey import Annotation, seconds_of
 
 CLASS_NAMES = {"interictal": 0, "preictal": 1}
 LIST_COLUMNS = ("file", "onset")
@@ -25,7 +27,6 @@ LIST_ALIASES = {
     **dict.fromkeys(["start", "start_time", "onset_s", "onset_(s)", "seizure_start"], "onset"),
     **dict.fromkeys(["stop", "offset", "end_time", "stop_time", "end_s", "end_(s)", "seizure_end"], "end"),
 }
-_SEIZURE_EVENT = re.compile(r"sz.*|seiz(ure)?([\s_/-].*)?", re.IGNORECASE)
 _TUSZ_BACKGROUND = "bckg"
 
 
@@ -82,9 +83,14 @@ def _read_bids_events(path: Path, listing: Listing) -> None:
     kinds = [column for column in ("eventtype", "event_type", "trial_type") if column in table.columns]
     if not kinds:
         raise UserError(f"{path} has no column eventType or trial_type to tell seizures from other events.")
+    notes = []
     for row, event in _timed_rows(table, "onset", "duration"):
-        if any(_SEIZURE_EVENT.fullmatch(row[kind]) for kind in kinds):
+        text = next((row[kind] for kind in kinds if mentions_seizure(row[kind])), None)
+        if text and event:
+            notes.append(Annotation(event.onset, 0 if event.end is None else event.end - event.onset, text))
+        elif text:
             _add(listing, event, table, row)
+    listing.seizures, listing.unclear = annotated_seizures(notes)
 
 
 def _set_start(listing: Listing, text: str, path: Path, line: int) -> None:
@@ -120,20 +126,41 @@ def read_tusz(path: Path) -> list[Listing]:
 
 
 def read_seizure_table(path: Path) -> list[Listing]:
-    """A row for each seizure. A row with only a file, and perhaps a patient, says that the file has none."""
+    """A row for each seizure. A row with no times, or with 0 and 0, says that its file has none."""
     table = read_table(path, LIST_COLUMNS, LIST_ALIASES)
     end = next((column for column in ("end", "duration") if column in table.columns), None)
     if end is None:
         raise UserError(f"{path} has no column 'end'. It needs: file, onset and end, in seconds.")
     listings: dict[str, Listing] = {}
+    kind = _kind_column(table)
     for row, event in _timed_rows(table, "onset", end):
         if not row["file"]:
             raise UserError(f"{path}, line {row[LINE]} has no file.")
-        file, patient = path.parent / row["file"].replace("\\", "/"), row.get("patient") or None
+        file, patient = Path(os.path.normpath(path.parent / row["file"].replace("\\", "/"))), row.get("patient") or None
         listing = listings.setdefault(f"{patient}/{file}", Listing(file, patient))
-        if event or row[end].lower() not in ("", "n/a"):
+        if (event is None and row[end].lower() in ("", "n/a")) or (
+            event and not event.onset and not event.end and row[end]
+        ):
+            continue
+        if event and kind and not is_seizure(row[kind]):
+            listing.unclear.append(Seizure(event.onset, event.end or event.onset))
+        else:
             _add(listing, event, table, row)
     return list(listings.values())
+
+
+def _kind_column(table: Table) -> str | None:
+    """The column that tells seizures from other events, if the table has more than seizures in it."""
+    for column in ("type", "event", "event_type", "eventtype", "trial_type", "label"):
+        kinds = sorted(set(table.text(column)) - {""}) if column in table.columns else []
+        if any(map(is_seizure, kinds)):
+            return column
+        if len(kinds) > 1:
+            raise UserError(
+                f"{table.path}: the column '{column}' holds {some_of(kinds)}, so it is unclear which rows are "
+                "seizures. Write 'seizure' in those, or rename the column if all of them are."
+            )
+    return None
 
 
 def read_clips(path: Path) -> list[Listing]:

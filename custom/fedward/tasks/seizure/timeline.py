@@ -58,7 +58,9 @@ def place_spans(spans: Sequence[Span], notes: Notes) -> dict[Path, Place]:
                 places[span.path] = place
             else:
                 notes["placed alone in time, as its header and its list disagree"].append(span.path.name)
-    for path in _overlapping(spans, places):
+    overlapping = _overlapping(spans, places)
+    _share_doubts([span for span in spans if span.path in set(overlapping)], places)
+    for path in overlapping:
         notes["placed alone in time, as it overlaps another recording"].append(path.name)
         del places[path]
     for span in spans:
@@ -82,6 +84,26 @@ def _by_list(
         shift = agreeing.get(span.path, shift) if adds_dates else 0
         place = Place(DATED if adds_dates else clock or DATED, starts[span.path] + shift)
         yield span, None if span.path in shifts and span.path not in agreeing else place
+
+
+def _share_doubts(spans: Sequence[Span], places: dict[Path, Place]) -> None:
+    """An exported clip overlaps its long recording, which then holds the same seizure without saying so.
+
+    Files that start at the same moment are more likely anonymised than copies.
+    """
+    events = [(places[span.path], event) for span in spans for event in span.seizures]
+    for span in spans:
+        own = places[span.path]
+        moved = (
+            (a + at.start - own.start, b + at.start - own.start)
+            for at, (a, b) in events
+            if at.clock == own.clock and at != own
+        )
+        span.unclear += [
+            (a, b)
+            for a, b in moved
+            if b >= 0 and a <= span.seconds and not any(x <= b and a <= y for x, y in span.seizures)
+        ]
 
 
 def _overlapping(spans: Sequence[Span], places: dict[Path, Place]) -> list[Path]:

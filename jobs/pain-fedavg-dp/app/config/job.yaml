@@ -17,7 +17,7 @@ batch_size: 32
 # The sites' optimizer. It restarts in each round.
 optimizer: adam
 # The sites' learning rate.
-lr: 0.003
+lr: 0.005
 # Multiplies lr for a pretrained backbone; 0 freezes it.
 backbone_lr_factor: 0.1
 # How lr changes over the whole run.

@@ -17,7 +17,7 @@ batch_size: null
 # The sites' optimizer. It restarts in each round.
 optimizer: adam
 # The sites' learning rate.
-lr: 0.01
+lr: 0.02
 # Multiplies lr for a pretrained backbone; 0 freezes it.
 backbone_lr_factor: 0.1
 # How lr changes over the whole run.

@@ -1,0 +1,155 @@
+"""One provisioned federation on loopback, over mutual TLS."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+
+from fedward.core.errors import RunFailed
+from fedward.core.model_file import read_model
+from fedward.core.tensor_files import read_tensors
+from fedward.flare.kit import checks, poc
+from fedward.flare.kit.admin import Admin
+from fedward.flare.kit.provisioning import provision
+from fedward.flare.kit.submitting import submit
+from fedward.report.run_folder import RunFolder
+from fedward.server.loop import RoundLoop
+from fedward.server.state import Checkpoint
+from fedward.site.home import kit_home
+from fedward.site.site import Site
+from fedward.site.spending import spending_at
+from fedward.study.engine import LocalFederation
+from helpers import assert_same_weights, read_metrics, table_job, write_table
+
+pytestmark = pytest.mark.federation
+SITES = ("site-1", "site-2")
+MARKER = "zq7marker"
+
+
+def configure(folder, site, **settings):
+    data = {"seizure": str(folder / f"{MARKER}-{site}.csv")}
+    (folder / "kits" / site / "local" / "fedward.yaml").write_text(
+        yaml.safe_dump({"data": data, "threads": 1} | settings)
+    )
+
+
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("poc")
+    provision(poc.project(poc.free_port(), {site: {} for site in SITES}), folder / "kits")
+    (folder / poc.PROCESSES).write_text("{}")
+    for seed, site in enumerate(SITES):
+        table = dict(np.load(write_table(folder / "t.npz", 40, seed=seed)))
+        rows = zip(table["patient"], table["label"], table["features"], strict=True)
+        lines = [f"{MARKER}{patient},{label},{x[0]},{x[1]}\n" for patient, label, x in rows]
+        (folder / f"{MARKER}-{site}.csv").write_text("patient,label,a,b\n" + "".join(lines))
+        configure(folder, site)
+    try:
+        for name in (poc.SERVER, *SITES):
+            poc.start(folder, name)
+        poc.wait_for_sites(folder, set(SITES))
+        yield folder
+    finally:
+        poc.down(folder)
+    assert set(poc.status(folder).values()) == {None}
+
+
+def console(kit, *commands):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = "\n".join([poc.LEAD, *commands, "bye", ""])
+    command = ["bash", kit / "startup" / "fl_admin.sh"]
+    return subprocess.run(command, input=script, env=environment, capture_output=True, text=True, timeout=120).stdout
+
+
+def files_with(marker, folder):
+    def holds(content):
+        archive = zipfile.ZipFile(io.BytesIO(content)) if zipfile.is_zipfile(io.BytesIO(content)) else None
+        return marker.encode() in content or any(
+            holds(archive.read(name)) for name in (archive.namelist() if archive else ())
+        )
+
+    return [path for path in folder.rglob("*") if path.is_file() and holds(path.read_bytes())]
+
+
+def test_a_built_in_job_is_submitted_and_downloaded_in_the_console(federation):
+    lead = federation / "kits" / poc.LEAD
+    assert all(finding.ok for finding in checks.check_kit(federation / "kits" / "site-1"))
+    output = console(lead, "submit_job seizure-fedavg", "cat site-1 log.txt")
+    assert "not authorized" in output.lower()
+    job_id = re.search(r"Submitted job: (\S+)", output)[1]
+    with closing(Admin(lead)) as admin:
+        assert admin.call(lambda session: session.wait_for_job(job_id, 300))["status"] == "FINISHED:COMPLETED"
+    time.sleep(3)
+    console(lead, f"download_job {job_id}")
+    results = lead / "transfer" / job_id / "workspace"
+    assert (read_metrics(results)["status"], read_model(results)[1].quick_settings) == ("completed", False)
+    assert read_metrics(results)["test"]["pooled"]["auroc"] > 0.7
+    assert (results / "report.html").exists()
+    assert list(results.glob("tensorboard/pooled/events*"))
+
+
+def test_a_site_that_requires_privacy_refuses_with_its_reason_and_nothing_names_a_patient(federation, tmp_path):
+    lead, strict = federation / "kits" / poc.LEAD, {"unit": "patient", "epsilon": 4}
+    for site in SITES:
+        data = {"seizure": {"path": str(federation / f"{MARKER}-{site}.csv"), "name": "guarded"}}
+        configure(federation, site, policy=strict, data=data)
+    private = table_job({"epsilon": 3}, rounds=2)
+    assert submit(private, None, lead, tmp_path / "private").privacy["epsilon"] == pytest.approx(3, abs=0.01)
+    spent = spending_at(federation / "kits" / "site-1")["data_sets"]["guarded"]["epsilon"]["patient"]
+    assert spent == pytest.approx(3, abs=0.01), "charged once, with both the site's filter and the job's"
+    with pytest.raises(RunFailed, match="site-1: this is more than its remaining privacy budget"):
+        submit(private, None, lead, tmp_path / "again")
+    with pytest.raises(RunFailed, match="bundled code"):
+        submit(private, None, lead, tmp_path / "coded", with_code=True)
+    (federation / f"{MARKER}-bad.csv").write_text(f"patient,label,a\n{MARKER}1,0,{MARKER}-cell\n")
+    configure(federation, "site-2", data={"seizure": str(federation / f"{MARKER}-bad.csv")})
+    with pytest.raises(
+        RunFailed, match=r"site-1: its policy requires differential privacy.*site-2: its data .*\[data\]"
+    ):
+        submit(table_job(run="plain"), None, lead, tmp_path / "plain")
+    assert f"{MARKER}-cell" in (federation / "kits" / "site-2" / "fedward" / "errors.log").read_text()
+    assert [files_with(MARKER, folder) for folder in (federation / "kits" / poc.SERVER, lead, tmp_path)] == [[], [], []]
+    assert MARKER not in (federation / f"{poc.SERVER}.log").read_text()
+
+
+def rounds_done(checkpoint):
+    return len(json.loads(read_tensors(checkpoint)[1])["history"]["rounds"]) if checkpoint.exists() else 0
+
+
+def test_after_the_server_is_killed_submit_finishes_with_an_unbroken_runs_weights(federation, tmp_path, caplog):
+    caplog.set_level("INFO", "fedward")
+    for site in SITES:
+        configure(federation, site)
+    job = table_job(strategy="fedyogi", rounds=60, local_epochs=40, run="killed")
+    checkpoint = federation / "kits" / poc.SERVER / "fedward" / "runs" / "killed.safetensors"
+    with ThreadPoolExecutor(1) as pool:
+        finishing = pool.submit(submit, job, None, federation / "kits" / poc.LEAD, tmp_path / "run")
+        while rounds_done(checkpoint) < 20 and not finishing.done():
+            time.sleep(0.05)
+        server = poc.running(federation, poc.SERVER)
+        for process in [*server.children(recursive=True), server]:
+            process.kill()
+        psutil.wait_procs([server], 5)
+        done = rounds_done(checkpoint)
+        poc.start(federation, poc.SERVER)
+        history = finishing.result()
+    assert (history.status, history.resumed_after, done < 60) == ("completed", [done], True)
+    assert "Resuming the run 'killed'" in caplog.text
+    sites = [Site(site, kit_home(federation / "kits" / site), "unbroken") for site in SITES]
+    unbroken = RoundLoop(job, LocalFederation(sites), RunFolder(tmp_path / "unbroken"), None)
+    unbroken.run()
+    submission = json.loads(read_tensors(checkpoint)[1])["submission"]
+    assert_same_weights(Checkpoint(checkpoint, job, submission=submission).load().weights, unbroken.state.weights)
+    assert_same_weights(read_model(tmp_path / "run")[0], read_model(tmp_path / "unbroken")[0])
