@@ -28,6 +28,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/eeg_features.py
 	$(BIN)/python benchmarks/seizure_epoch.py
 	$(BIN)/python benchmarks/pain_speed.py
+	$(BIN)/python benchmarks/privacy_speed.py
 
 generated: $(INSTALLED)
 	$(BIN)/python scripts/generate.py

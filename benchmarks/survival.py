@@ -155,9 +155,8 @@ def peak() -> None:
         idle = max(own for _, own in server_megabytes(folder, parse_job(CARANET | {"backbone": "test_resnet"})))
     with federation(8) as folder:
         most = max(own for _, own in server_megabytes(folder, parse_job(CARANET | {"rounds": 3})))
-    print(
-        f"8 sites of CaraNet: idle {idle:.0f} MB, peak {most:.0f} MB, {(most - idle) / CARANET_MEGABYTES:.1f} models more"
-    )
+    more = (most - idle) / CARANET_MEGABYTES
+    print(f"8 sites of CaraNet: idle {idle:.0f} MB, peak {most:.0f} MB, {more:.1f} models more")
 
 
 if __name__ == "__main__":

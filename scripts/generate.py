@@ -9,7 +9,8 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from fedward.core.job import Job
-from fedward.flare.jobs import built_in_jobs, find_job, write_job
+from fedward.core.privacy import Privacy
+from fedward.flare.jobs import built_in_jobs, default_job, find_job, write_job
 from fedward.tasks import TASKS, get_task
 
 INTRODUCTION = """# Job settings
@@ -45,6 +46,23 @@ def settings_page() -> str:
         keys = [key for key in own if key in per_task[1:] or key not in Job.model_fields]
         rows = [[f"`{key}`", shown(own[key].default), meaning(own[key])] for key in keys]
         sections += [f"## {name}\n", table(["Key", "Default", "Meaning"], rows)]
+    private = {name: default_job(name, "fedavg", True) for name in TASKS}
+    rows = [
+        [f"`privacy.{key}`", *(shown(getattr(job.privacy, key)) for job in private.values()), meaning(field)]
+        for key, field in Privacy.model_fields.items()
+    ]
+    others = [{key: own for key, own in job.PRIVATE.items() if key != "privacy"} for job in private.values()]
+    sections += [
+        "## Privacy\n",
+        "The defaults are those of each task's `-dp` job.\n",
+        table(["Key", *TASKS, "Meaning"], rows),
+    ]
+    sections += [
+        table(
+            ["Job", "Also sets"],
+            [[f"`{job.name}`", shown(own)] for job, own in zip(private.values(), others, strict=True)],
+        )
+    ]
     return "\n".join(sections)
 
 
