@@ -86,7 +86,7 @@ SERIES = [
         "seizure",
         "record, real: 5 patients' table",
         lambda: dealt(real("eeg", "chbmit-detection-features.csv"), 1),
-        RECORD,
+        RECORD | {"test_fraction": 0.3},  # at the default, none of the five is tested
     ),
     Series("seizure", "patient, synthetic: 3 sites of 30", partial(synthetic, "seizure", 30), {}),
     Series("seizure", "patient, synthetic: 3 sites of 200", partial(synthetic, "seizure", 200), {}),

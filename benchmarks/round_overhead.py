@@ -1,6 +1,5 @@
 """Seconds for a round with next to no training: 4 sites and 11,841 parameters, through Recipe and SimEnv."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from common import HERE, print_times
 from nvflare.app_opt.pt.recipes.fedavg import FedAvgRecipe
 from nvflare.recipe import SimEnv
 from stock_client import Network
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fedward.flare.recipe import FedwardRecipe
 
@@ -46,8 +46,8 @@ def ours(folder: Path) -> float:
         np.savez(table, patient=np.arange(60) // 6, label=np.arange(60) % 2, features=rng.normal(size=(60, 53)))
     recipe = FedwardRecipe("seizure-fedavg", tables, rounds=200, local_epochs=1)
     workspace = recipe.execute(SimEnv(clients=SITES, workspace_root=str(folder / "workspace"))).get_result()
-    rounds = json.loads(Path(workspace, "server", "simulate_job", "metrics.json").read_text())["rounds"]
-    return float(np.mean([record["seconds"] for record in rounds[WARM_UP_ROUNDS:]]))
+    curves = EventAccumulator(str(Path(workspace, "server", "simulate_job", "tensorboard", "pooled"))).Reload()
+    return float(np.diff([point.wall_time for point in curves.Scalars("validation/loss")])[WARM_UP_ROUNDS:].mean())
 
 
 if __name__ == "__main__":

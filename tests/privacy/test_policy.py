@@ -216,6 +216,7 @@ def test_epsilon_is_in_the_log_tensorboard_report_and_model(tmp_path, caplog):
     assert points[-1].value == pytest.approx(metrics["privacy"]["epsilon"])
     for text in (caplog.text, (run / "report.html").read_text()):
         assert "Privacy spent for each patient, as ε at δ = 1e-05: a 7.99" in text.replace("8.000", "7.99")
+    assert "Patients, about" in (run / "report.html").read_text(), "a private count is of units, not of windows"
     assert [bool(record["validation"]) for record in metrics["rounds"]] == [False, False, True] * 2
     assert metrics["test"]["pooled"]["auroc"] > 0.6
 

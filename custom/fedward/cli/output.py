@@ -46,9 +46,8 @@ def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
 
 def print_results(history: "History", out: Path) -> None:
     from fedward.report.text import caveats, score_table
-    from fedward.tasks import get_task
 
     if history.test:
         print(f"\nTest results of round {history.best_round}:")
-        print_table(*score_table(history.test, get_task(history.job["task"]).labels))
+        print_table(*score_table(history.test, history))
     print(*caveats(history), f"Report: {out / 'report.html'}", sep="\n")

@@ -11,7 +11,7 @@ from fedward.privacy.accounting import Charge, calibrate, epsilon
 
 DEFAULT_STATISTICS_SHARE = 0.2
 _PARTS_OF_THE_SHARE = {"summary": 0.3, "validation": 0.3, "test": 0.4}
-# Below this, the measurements in docs/privacy.md learn little or nothing.
+# Below this, the real photographs in docs/privacy.md stay at chance.
 LEAST_SIGNAL = 50
 
 

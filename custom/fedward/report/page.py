@@ -25,7 +25,7 @@ def render_report(history: History) -> str:
         metric=task.headline,
         headline=headline,
         caveats=caveats(history),
-        test=score_table(history.test, task.labels) if history.test else None,
+        test=score_table(history.test, history) if history.test else None,
         curves=[
             curve(rounds, sites, metric, label, history.best_round)
             for rounds, metric, label in plots

@@ -1,9 +1,9 @@
 """Figures and caveats as people read them, in the terminal and on the page."""
 
 import math
-from collections.abc import Mapping
 
 from fedward.server.history import History, Scores
+from fedward.tasks import get_task
 
 UNDEFINED = "not defined"
 
@@ -29,8 +29,11 @@ def privacy_text(history: History) -> str:
     return f"Privacy spent for each {privacy['unit']}, as ε at δ = {privacy['delta']:g}: {spent}."
 
 
-def score_table(scores: Scores, labels: Mapping[str, str]) -> tuple[list[str], list[list[str]]]:
+def score_table(scores: Scores, history: History) -> tuple[list[str], list[list[str]]]:
     """The header and rows, pooled first, without the metrics that are defined nowhere."""
+    labels = dict(get_task(history.job["task"]).labels)
+    if unit := history.privacy["unit"]:
+        labels["samples"] = f"{unit.title()}s, about"
     rows = [("All sites", scores.pooled), *scores.sites.items()]
     first = next(iter(labels))
     shown = [name for name in labels if name == first or any(metrics.get(name) is not None for _, metrics in rows)]
@@ -47,7 +50,8 @@ def caveats(history: History) -> list[str]:
     if history.stopped:
         notes.append(f"Training stopped early: {history.stopped}.")
     if history.privacy["unit"]:
-        scores = "Counts and scores carry privacy noise" if history.test else "The sites withheld their scores"
+        noisy = "Counts and scores carry privacy noise, which can swamp a small site's"
+        scores = noisy if history.test else "The sites withheld their scores"
         notes += [privacy_text(history), f"{scores}. For exact ones, run `fedward evaluate` at a site."]
     if history.best_round and not any(r.validation and r.validation.pooled["samples"] for r in history.rounds):
         notes.append("No round could be validated, so the model is the last round's.")
