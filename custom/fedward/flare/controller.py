@@ -26,6 +26,7 @@ from fedward.flare import wire
 from fedward.flare.aggregator import SITE, FedwardAggregator
 from fedward.flare.jobs import PROGRESS_TOPIC, REFUSAL_FILE, RUN_FOLDER_VARIABLE, TASK_NAME, checkpoint_for, read_app
 from fedward.flare.presence import Presence
+from fedward.flare.sweeper import Sweeper
 from fedward.report.run_folder import RunFolder
 from fedward.server.inbox import Inbox
 from fedward.server.loop import RoundLoop
@@ -49,7 +50,7 @@ class FedwardController(Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         wire.enable_tensor_streaming()
-        self._presence, self._recent = Presence(fl_ctx), _RecentLines()
+        self._presence, self._recent, self._sweeper = Presence(fl_ctx), _RecentLines(), Sweeper()
         self._loop: RoundLoop | None = None
         self._root = Path(fl_ctx.get_workspace().get_root_dir()).absolute()
         self._provisioned = (self._root / "startup" / "fed_server.json").exists()
@@ -92,6 +93,7 @@ class FedwardController(Controller):
             presence.posted |= {site for site, task in tasks.items() if task.completion_status is None}
             presence.changed.notify_all()
             while not self._abort_signal.triggered:
+                self._sweeper.sweep()
                 for site, task in tasks.items():
                     if task.completion_status in _LOST or self._is_gone(site):
                         inbox.give_up_on(site, "it gives no sign of life")

@@ -16,6 +16,7 @@ from fedward.core.messages import Failure, Request
 from fedward.flare import wire
 from fedward.flare.filter import mark_released
 from fedward.flare.homes import home_of, is_simulated
+from fedward.flare.sweeper import Sweeper
 from fedward.site.site import Site
 
 _SECONDS_BETWEEN_POLLS = 0.25
@@ -30,6 +31,7 @@ class FedwardExecutor(Executor):
     def __init__(self) -> None:
         super().__init__()
         self._site: Site | None = None
+        self._sweeper = Sweeper()
         wire.enable_tensor_streaming()
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
@@ -38,6 +40,8 @@ class FedwardExecutor(Executor):
             reply = self._site.answer(wire.decode_request(shareable), lambda: abort_signal.triggered)
         else:
             reply = self._site.gate.release(Request(run="unknown", job={}, seconds=0), Failure(code="version"))
+        if not _takes_turns(fl_ctx):  # such a process serves one request
+            self._sweeper.sweep()
         return mark_released(wire.encode(reply), fl_ctx)
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
