@@ -40,7 +40,7 @@ def clips(folder: Path, rng: np.random.Generator) -> None:
     def decode() -> None:
         for path in paths:
             with av.open(path) as container:
-                container.streams.video[0].thread_count = 1
+                container.streams.video[0].codec_context.thread_count = 1
                 for _ in container.decode(video=0):
                     pass
 

@@ -104,9 +104,10 @@ def _decoded(container: Any) -> Iterator[av.VideoFrame]:
     if not (container.streams.video and container.streams.video[0].codec_context):
         raise Unusable(_DAMAGED)
     stream, packets = container.streams.video[0], 0
-    if stream.width * stream.height > MOST_PIXELS or stream.frames > MOST_FRAMES:
+    codec = stream.codec_context
+    if codec.width * codec.height > MOST_PIXELS or stream.frames > MOST_FRAMES:
         raise Unusable(_TOO_LARGE)
-    stream.thread_count = 1  # clips are decoded in parallel already
+    codec.thread_count = 1  # clips are decoded in parallel already
     for packet in container.demux(stream):
         packets += packet.size > 0
         yield from packet.decode()
