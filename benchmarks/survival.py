@@ -43,11 +43,8 @@ def federation(count: int, through: Callable[[int], int] | None = None) -> Itera
         for site in sites if through else ():
             config = folder / "kits" / site / "startup" / "fed_client.json"
             config.write_text(config.read_text().replace(f":{port}", f":{through(port)}"))
-        (folder / poc.PROCESSES).write_text("{}")
         try:
-            for name in (poc.SERVER, *sites):
-                poc.start(folder, name)
-            poc.wait_for_sites(folder, set(sites))
+            poc.start_all(folder, sites)
             yield folder
         finally:
             poc.down(folder)

@@ -49,7 +49,6 @@ def configure(folder, site, **settings):
 def federation(tmp_path_factory):
     folder = tmp_path_factory.mktemp("poc")
     provision(poc.project(poc.free_port(), {site: {} for site in SITES}), folder / "kits")
-    (folder / poc.PROCESSES).write_text("{}")
     for seed, site in enumerate(SITES):
         table = dict(np.load(write_table(folder / "t.npz", 40, seed=seed)))
         rows = zip(table["patient"], table["label"], table["features"], strict=True)
@@ -57,9 +56,7 @@ def federation(tmp_path_factory):
         (folder / f"{MARKER}-{site}.csv").write_text("patient,label,a,b\n" + "".join(lines))
         configure(folder, site)
     try:
-        for name in (poc.SERVER, *SITES):
-            poc.start(folder, name)
-        poc.wait_for_sites(folder, set(SITES))
+        poc.start_all(folder, SITES)
         yield folder
     finally:
         poc.down(folder)

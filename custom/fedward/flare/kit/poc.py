@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -42,15 +43,22 @@ def up(folder: Path, port: int | None = None) -> Path:
     if not (folder / PROCESSES).exists():
         require_unused(folder)
         _create(folder, port or free_port())
-    for name in (SERVER, *SITES):
-        if not running(folder, name):
-            start(folder, name)
     try:
-        wait_for_sites(folder, set(SITES))
+        start_all(folder, SITES)
     except RunFailed:
         down(folder)
         raise
     return folder / "kits" / LEAD
+
+
+def start_all(folder: Path, sites: Sequence[str]) -> None:
+    """Starts the server and these sites from the folder's kits, unless they run, and waits until all are connected."""
+    if not (folder / PROCESSES).exists():
+        write_text(folder / PROCESSES, "{}")
+    for name in (SERVER, *sites):
+        if not running(folder, name):
+            start(folder, name)
+    _wait_for_sites(folder, set(sites))
 
 
 def _create(folder: Path, port: int) -> None:
@@ -71,7 +79,6 @@ def _create(folder: Path, port: int) -> None:
         site: {"data": {task: f"../../../data/{task}/{site}" for task in tasks}, "threads": threads} for site in SITES
     }
     provision(project(port, {site: {"fedward": own} for site, own in settings.items()}), folder / "kits")
-    write_text(folder / PROCESSES, "{}")
 
 
 def start(folder: Path, name: str) -> None:
@@ -107,7 +114,7 @@ def running(folder: Path, name: str) -> psutil.Process | None:
     return None
 
 
-def wait_for_sites(folder: Path, sites: set[str]) -> None:
+def _wait_for_sites(folder: Path, sites: set[str]) -> None:
     from fedward.flare.kit.admin import Admin
 
     gives_up = time.monotonic() + _SECONDS_TO_CONNECT
