@@ -22,7 +22,8 @@ def spending_at(kit: Path) -> dict[str, Any]:
 
     for ledger in ledgers_in(home.state):
         by_run: dict[tuple[str, Unit | None], list[Event]] = {}
-        for event in ledger.events():
+        events = ledger.events()
+        for event in events:
             by_run.setdefault((event.run, event.charge.unit), []).append(event)
         runs = [
             {
@@ -35,5 +36,6 @@ def spending_at(kit: Path) -> dict[str, Any]:
             }
             for (run, unit), own in by_run.items()
         ]
-        data_sets[ledger.name] = {"epsilon": {unit: bounded(ledger.charges(), unit) for unit in UNITS}, "runs": runs}
+        charges = [event.charge for event in events]
+        data_sets[ledger.name] = {"epsilon": {unit: bounded(charges, unit) for unit in UNITS}, "runs": runs}
     return {"policy": policy.model_dump(mode="json"), "data_sets": data_sets}

@@ -77,13 +77,14 @@ def extract_stretch(stretch: Stretch, filters: Filters) -> Decoded:
         features[:, index] = extract(_cleaned(samples, channel.rate, windows, filters)[lead_in:])
     flat |= ~np.isfinite(features).all(2)
     usable = ~(flat | saturated)
+    rows = features[usable]
     facts = {
         "channels": usable.sum(1).tolist(),
         "flat": int(flat.sum()),
         "saturated": int((saturated & ~flat).sum()),
-        "content": content_hash(features[usable]),
+        "content": content_hash(rows),
     }
-    return Decoded({"features": features[usable]}, facts)
+    return Decoded({"features": rows}, facts)
 
 
 def _windows(samples: np.ndarray, count: int) -> np.ndarray:

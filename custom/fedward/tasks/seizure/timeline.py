@@ -1,8 +1,9 @@
 """A patient's recordings and seizures in time, and the labels that follow from them for certain."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ def place_spans(spans: Sequence[Span], notes: Notes) -> dict[Path, Place]:
             else:
                 notes["placed alone in time, as its header and its list disagree"].append(span.path.name)
     overlapping = _overlapping(spans, places)
-    _share_doubts([span for span in spans if span.path in set(overlapping)], places)
+    _share_doubts([span for span in spans if span.path in overlapping], places)
     for path in overlapping:
         notes["placed alone in time, as it overlaps another recording"].append(path.name)
         del places[path]
@@ -106,7 +107,7 @@ def _share_doubts(spans: Sequence[Span], places: dict[Path, Place]) -> None:
         ]
 
 
-def _overlapping(spans: Sequence[Span], places: dict[Path, Place]) -> list[Path]:
+def _overlapping(spans: Sequence[Span], places: dict[Path, Place]) -> Collection[Path]:
     found: dict[Path, None] = {}
     latest: dict[str, tuple[float, Path]] = {}
     for span in sorted((span for span in spans if span.path in places), key=lambda span: places[span.path]):
@@ -115,7 +116,7 @@ def _overlapping(spans: Sequence[Span], places: dict[Path, Place]) -> list[Path]
         if start < end - TOLERANCE:
             found |= dict.fromkeys((other, span.path))
         latest[clock] = max((end, other), (start + span.seconds, span.path))
-    return list(found)
+    return found.keys()
 
 
 class Timeline:
@@ -145,7 +146,8 @@ class Timeline:
 
     def _events_on(self, clock: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         own = sorted(
-            ((self.places[s.path].start, s) for s in self.spans if self.places[s.path].clock == clock), key=_first
+            ((self.places[s.path].start, s) for s in self.spans if self.places[s.path].clock == clock),
+            key=itemgetter(0),
         )
         seizures = [(start + a, start + b) for start, span in own for a, b in span.seizures]
         unclear = [(start + a, start + b) for start, span in own for a, b in span.unclear]
@@ -163,7 +165,3 @@ class Timeline:
         gaps = zip([-np.inf, *(end for _, end in covered)], [*(begin for begin, _ in covered), np.inf], strict=True)
         shortest = min(span.seconds for span in others)
         return [(begin + head, end - tail) for begin, end in gaps if end - begin >= max(shortest, TOLERANCE)]
-
-
-def _first(pair: tuple[float, Span]) -> float:
-    return pair[0]
