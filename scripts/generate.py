@@ -24,8 +24,8 @@ def shown(value: object) -> str:
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
-def meaning(field: FieldInfo) -> str:
-    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+def meaning(field: FieldInfo, choices: tuple[str, ...] = ()) -> str:
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else choices
     return f"{field.description} One of {', '.join(map(shown, choices))}." if choices else str(field.description)
 
 
@@ -44,7 +44,8 @@ def settings_page() -> str:
     sections = [INTRODUCTION, "## Every task\n", table(["Key", *TASKS, "Meaning"], common)]
     for name, own in fields.items():
         keys = [key for key in own if key in per_task[1:] or key not in Job.model_fields]
-        rows = [[f"`{key}`", shown(own[key].default), meaning(own[key])] for key in keys]
+        choices = {"model": get_task(name).job_type.MODELS}
+        rows = [[f"`{key}`", shown(own[key].default), meaning(own[key], choices.get(key, ()))] for key in keys]
         sections += [f"## {name}\n", table(["Key", "Default", "Meaning"], rows)]
     private = {name: default_job(name, "fedavg", True) for name in TASKS}
     rows = [
@@ -68,7 +69,7 @@ def settings_page() -> str:
 
 def generate(root: Path) -> None:
     shutil.rmtree(root / "jobs", ignore_errors=True)
-    for name in built_in_jobs():
+    for name in (name for name, (task, *_) in built_in_jobs().items() if task in TASKS):
         write_job(find_job(name)[0], root / "jobs" / name)
     (root / "docs").mkdir(exist_ok=True)
     (root / "docs" / "settings.md").write_text(settings_page(), encoding="utf-8")

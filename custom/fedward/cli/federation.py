@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedward.cli.options import AsJson, BackboneWeights, Changes, JobReference, WithCode, group
+from fedward.cli.options import AsJson, BackboneWeights, Changes, JobReference, Start, WithCode, group
 from fedward.cli.output import print_json, print_results
 from fedward.core.errors import UserError
 
@@ -39,6 +39,7 @@ def submit(
     out: Annotated[Path | None, Option(help="A new folder for the results; by default one under runs/.")] = None,
     changes: Changes = None,
     weights: BackboneWeights = None,
+    start: Start = None,
     with_code: WithCode = False,
 ) -> None:
     """Submit a job, show its progress, resume it after faults, and download its results."""
@@ -48,11 +49,11 @@ def submit(
     from fedward.flare.kit import submitting
     from fedward.server.start import check_model
 
-    found, own_weights = find_job(job, parse_overrides(changes or []))
+    found, given = find_job(job, parse_overrides(changes or []), weights, start)
     out = out or Path("runs", f"{found.run_name}-{datetime.now():%Y%m%d-%H%M%S}")
     require_unused(out)
-    check_model(found, weights)
-    print_results(submitting.submit(found, weights or own_weights, kit, out, with_code), out)
+    check_model(found, given)
+    print_results(submitting.submit(found, given, kit, out, with_code), out)
 
 
 @site_app.command()

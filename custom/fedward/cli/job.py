@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedward.cli.options import BackboneWeights, Changes, JobReference, TaskName, WithCode, group
+from fedward.cli.options import BackboneWeights, Changes, JobReference, Start, TaskName, WithCode, group
 
 app = group("Make NVFlare job folders.")
 
@@ -13,10 +13,13 @@ app = group("Make NVFlare job folders.")
 @app.command()
 def new(
     task: TaskName,
-    strategy: Annotated[str, Argument(metavar="STRATEGY", help="fedavg, fedprox, fedadam, fedadagrad or fedyogi.")],
+    strategy: Annotated[
+        str, Argument(metavar="STRATEGY", help="fedavg, fedprox, fedadam, fedadagrad, fedyogi, or evaluate.")
+    ],
     out: Annotated[Path, Option(help="A new folder for the job.")],
     changes: Changes = None,
     weights: BackboneWeights = None,
+    start: Start = None,
     private: Annotated[
         bool, Option("--private", help="Start from the task's settings for differential privacy.")
     ] = False,
@@ -24,13 +27,13 @@ def new(
     """Write a job folder. Its settings are in app/config/job.yaml."""
     from fedward.core.files import require_unused
     from fedward.core.settings import parse_overrides
-    from fedward.flare.jobs import JOB_FILE, default_job, write_job
+    from fedward.flare.jobs import JOB_FILE, default_job, find_job, write_job
     from fedward.server.start import check_model
 
-    job = default_job(task, strategy, private).changed(parse_overrides(changes or []), "--set")
+    job, given = find_job(default_job(task, strategy, private), parse_overrides(changes or []), weights, start)
     require_unused(out)
-    check_model(job, weights)
-    write_job(job, out, weights)
+    check_model(job, given)
+    write_job(job, out, given)
     print(f"Wrote {job.name} to {out}. Its settings are in {out / 'app' / 'config' / JOB_FILE}.")
 
 
@@ -40,6 +43,7 @@ def export(
     out: Annotated[Path, Option(help="A new folder for the job.")],
     changes: Changes = None,
     weights: BackboneWeights = None,
+    start: Start = None,
     with_code: WithCode = False,
 ) -> None:
     """Write a job for provisioned sites, which refuse one that has code in it."""
@@ -48,8 +52,8 @@ def export(
     from fedward.flare.jobs import export_job, find_job
     from fedward.server.start import check_model
 
-    found, own_weights = find_job(job, parse_overrides(changes or []))
+    found, given = find_job(job, parse_overrides(changes or []), weights, start)
     require_unused(out)
-    check_model(found, weights)
-    export_job(found, out, weights or own_weights, with_code)
+    check_model(found, given)
+    export_job(found, out, given, with_code)
     print(f"Wrote {found.name} to {out}.")

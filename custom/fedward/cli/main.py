@@ -4,13 +4,17 @@ import logging
 import signal
 import sys
 
-from fedward.cli import data, federation, job, model, privacy, run
+from fedward.cli import data, federation, job, model, privacy, run, study
 from fedward.cli.options import group
 from fedward.core.errors import RunFailed, UserError
 from fedward.core.progress import log
 
 app = group("Train medical models across hospitals, without patient data leaving any of them.")
-for command in (run.demo, run.simulate, model.evaluate, model.explain, federation.provision, federation.submit):
+for command in (
+    *(run.demo, run.simulate, study.study, study.report),
+    *(model.evaluate, model.predict, model.explain, model.finetune, model.export),
+    *(federation.provision, federation.submit),
+):
     app.command()(command)
 app.add_typer(data.app, name="data")
 app.add_typer(job.app, name="job")

@@ -45,9 +45,13 @@ def print_facts(facts: Mapping[str, Any], indent: str = "") -> None:
 
 
 def print_results(history: "History", out: Path) -> None:
-    from fedward.report.text import caveats, score_table
+    from fedward.report.text import caveats, interval_text, score_table
+    from fedward.tasks import get_task
 
     if history.test:
-        print(f"\nTest results of round {history.best_round}:")
+        print(f"\nTest results of round {history.best_round}:" if history.rounds else "\nResults:")
         print_table(*score_table(history.test, history))
+    task = get_task(history.job["task"])
+    if history.intervals and (own := history.intervals.pooled.get(task.headline)):
+        print(f"Pooled {task.labels[task.headline]}, with its 95% interval over patients: {interval_text(own)}")
     print(*caveats(history), f"Report: {out / 'report.html'}", sep="\n")

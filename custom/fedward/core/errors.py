@@ -1,7 +1,8 @@
 """The two ways in which fedward fails on purpose."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -14,6 +15,15 @@ class RunFailed(Exception):
     def __init__(self, message: str, resumable: bool = False) -> None:
         super().__init__(message)
         self.resumable = resumable
+
+
+@contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    """Around the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(f"{what} needs the package '{error.name}'. Run: pip install 'fedward[{extra}]'") from error
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:

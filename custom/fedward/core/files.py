@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from fedward.core.errors import UserError
 
@@ -61,10 +62,24 @@ def require_unused(folder: Path) -> None:
         raise UserError(f"{folder} already exists and is not an empty folder. Name another one, or remove it.")
 
 
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a draft that only its owner can read. It becomes `folder` once it is whole."""
+    require_unused(folder)
+    target = folder.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".part-", dir=target if target.exists() else target.parent) as draft:
+        yield Path(draft)
+        target.mkdir(mode=0o700, exist_ok=True)
+        for entry in list(Path(draft).iterdir()):
+            entry.rename(target / entry.name)
+
+
 def visible_entries(folder: Path) -> list[Path]:
     """A folder's entries in name order, without those that operating systems and archivers leave behind."""
     litter = {"thumbs.db", "desktop.ini", "__macosx"}
-    entries = [entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in litter]
+    entries = [entry for entry in folder.iterdir() if entry.name.lower() not in litter]
+    entries = [entry for entry in entries if not entry.name.startswith((".", "~$"))]
     return sorted(entries, key=lambda entry: entry.name)
 
 

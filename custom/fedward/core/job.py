@@ -6,7 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from fedward.core.errors import UserError
+from fedward.core import plugins
+from fedward.core.errors import UserError, suggestion
+from fedward.core.messages import RunId
 from fedward.core.privacy import Privacy
 from fedward.core.settings import AnyCase, Settings, key_name, parse
 
@@ -19,12 +21,16 @@ class Job(Settings):
 
     PRIVATE: ClassVar[Mapping[str, Any]] = {"privacy": {"epsilon": 8}}
     """What a task's -dp job changes."""
+    MODELS: ClassVar[tuple[str, ...]] = ()
+    """The task's own networks. Plugins add others."""
+    INHERITED: ClassVar[tuple[str, ...]] = ("model", "pretrained", "seed", "validation_fraction", "test_fraction")
+    """What a job takes from the model that it starts from: its shape, its inputs and its split."""
 
     task: Annotated[str, AnyCase] = Field(description="What to learn.")
     strategy: Annotated[StrategyName, AnyCase] = Field("fedavg", description="How the server combines updates.")
     model: Annotated[str, AnyCase] = Field(description="The network.")
     pretrained: bool = Field(False, description="Start the backbone, if the model has one, from ImageNet weights.")
-    rounds: int = Field(10, ge=1, le=100_000, description="The most rounds to train.")
+    rounds: int = Field(10, ge=0, le=100_000, description="The most rounds to train; 0 only scores a --start model.")
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the initial weights, batches and simulated sites' splits.")
 
     local_epochs: int = Field(1, ge=1, le=100_000, description="Passes over a site's training data in each round.")
@@ -52,6 +58,9 @@ class Job(Settings):
         "samples", description="A site's weight in the mean: its training samples, or the same for all."
     )
 
+    local_norm: bool = Field(False, description="FedBN: each site keeps its own normalisation layers.")
+
+    sites: tuple[str, ...] | None = Field(None, min_length=1, description="The sites that take part; null is all.")
     site_fraction: float = Field(1, gt=0, le=1, description="The share of sites that train in each round.")
     quorum: int | None = Field(
         None, ge=1, description="The fewest sites to go on with; null is all at the start, then a majority."
@@ -66,6 +75,7 @@ class Job(Settings):
     run: str | None = Field(
         None, pattern=r"^\w[\w.-]{0,63}$", description="Names the server's checkpoint; null is the job's name."
     )
+    baseline: dict[str, RunId] = Field({}, description="For each site, an earlier run to compare the test with.")
     quick: dict[str, Any] = Field({}, description="What changes when the simulator's sites have no data of their own.")
 
     @field_validator("pretrained", mode="before")
@@ -82,6 +92,20 @@ class Job(Settings):
         return self
 
     @model_validator(mode="after")
+    def _known_model(self) -> Self:
+        if self.MODELS and self.model not in self.MODELS and self.model not in (added := plugins.models_of(self.task)):
+            hint = suggestion(self.model, [*self.MODELS, *added])
+            raise ValueError(f"model: there is no '{self.model}', here or in an installed plugin. {hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _all_is_accounted(self) -> Self:
+        if self.privacy and (self.local_norm or self.baseline):
+            key = "local_norm" if self.local_norm else "baseline"
+            raise ValueError(f"{key} uses the data in ways that ε does not cover, so it cannot go with privacy")
+        return self
+
+    @model_validator(mode="after")
     def _quick_settings_hold(self) -> Self:
         if self.quick:
             if any(key_name(key).startswith("privacy") for key in self.quick):
@@ -95,7 +119,7 @@ class Job(Settings):
 
     @property
     def name(self) -> str:
-        return f"{self.task}-{self.strategy}{'-dp' if self.privacy else ''}"
+        return f"{self.task}-{self.strategy if self.rounds else 'evaluate'}{'-dp' if self.privacy else ''}"
 
     @property
     def run_name(self) -> str:
@@ -112,6 +136,13 @@ class Job(Settings):
             changes["privacy"] = earlier | replaces_noise | inner
         quick = {key: value for key, value in self.quick.items() if key not in changes}
         return parse(type(self), self.model_dump() | {"quick": quick} | changes, where)
+
+    def continuing(self, earlier: "Job") -> Self:
+        """As it must be to start from a model of the `earlier` job. One that trains nothing also scores as it did."""
+        if earlier.task != self.task:
+            raise UserError(f"This is a {self.task} job, and the model to start from is for {earlier.task}.")
+        own = () if self.rounds else type(self).model_fields.keys() - Job.model_fields.keys()
+        return self.changed(earlier.model_dump(include={*self.INHERITED, *own}))
 
     def quickened(self) -> Self:
         return self.changed(self.quick | {"pretrained": False, "quick": {}}, "quick")

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, SkipValidation, TypeAdapter
 
+from fedward.core.intervals import Moments
+
 Weights = Mapping[str, np.ndarray]
 Statistics = dict[str, np.ndarray]
 Metrics = Mapping[str, int | float | None]
@@ -42,18 +44,34 @@ class Message(BaseModel):
     weights: SkipValidation[Weights | None] = Field(None, exclude=True, repr=False)
 
 
-class Request(Message):
-    """With no weights it asks for a summary. With weights it asks to score them, to train from them, or both."""
+RunId = Annotated[str, Field(max_length=100, pattern=r"^[\w.-]+$")]
+Role = Literal["model", "baseline"]
 
-    run: str = Field(max_length=100, pattern=r"^[\w.-]+$")
+
+class Test(BaseModel):
+    """A test that a site has scored, and all sites' centred sums from it."""
+
+    run: RunId
+    pooled: dict[str, Vector] = {}
+
+
+class Request(Message):
+    """It asks to score weights, to train from them, or both; or for the spread of `tests`; or else for a summary."""
+
+    run: RunId
     job: dict[str, Any]
     seconds: float
     round: int = 0
     units: float = Field(1, ge=1)
     """The public count by which a private step divides."""
-    score: Literal["validation", "test"] | None = None
+    score: Literal["validation", "test", "all"] | None = None
     threshold: float | None = None
     train: bool = False
+    tests: dict[Role, Test] = {}
+
+    @property
+    def is_final(self) -> bool:
+        return self.score in ("test", "all")
 
 
 class Summary(Message):
@@ -73,6 +91,13 @@ class Result(Message):
     loss: float | None = None
     epsilon: float | None = None
     """What the site has spent on this run. None is unbounded."""
+
+
+class Spread(Message):
+    kind: Literal["spread"] = "spread"
+    totals: dict[Role, dict[str, Vector]] = {}
+    moments: dict[str, Moments] = {}
+    """By SCOPE/ROLE/METRIC, such as pooled/difference/dice."""
 
 
 FailureCode = Literal[
@@ -106,5 +131,5 @@ class Failure(Message):
     code: FailureCode
 
 
-Reply = Summary | Result | Failure
+Reply = Summary | Result | Spread | Failure
 REPLY: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

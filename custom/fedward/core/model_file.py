@@ -1,19 +1,34 @@
 """The model file: safetensors weights, and all that is needed to use them in its metadata."""
 
 import json
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
 from fedward.core.errors import UserError
-from fedward.core.messages import Weights
+from fedward.core.intervals import Estimate
+from fedward.core.messages import Metrics, Weights
 from fedward.core.settings import parse
-from fedward.core.tensor_files import read_tensors, write_tensors
+from fedward.core.tensor_files import read_note, read_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2
+FILE_NAME = "model.safetensors"
+# What a model of format 1 did, where a key added since has another default.
+_FORMAT_1_JOBS = {"polyp": {"distort": False, "flips": False}}
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    libraries = ("fedward", "nvflare", "torch", "timm", "monai", "opacus", "numpy")
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
 
 
 class ModelCard(BaseModel):
@@ -23,30 +38,60 @@ class ModelCard(BaseModel):
     job: dict[str, Any]
     round: int
     preprocessing: dict[str, Any]
-    threshold: float
+    threshold: float = Field(ge=0, le=1)
     privacy: dict[str, Any]
     synthetic_data: bool
     quick_settings: bool
     versions: dict[str, str]
+    samples: dict[str, dict[str, int] | None] = {}
+    """For each site of the run that made it."""
+    earlier_sites: list[str] = []
+    """Those of the models that it started from."""
+    test: Metrics = {}
+    intervals: dict[str, Estimate] = {}
+    lacks_local_layers: bool = False
 
 
 def write_model(path: Path, weights: Weights, card: ModelCard) -> None:
     write_tensors(path, weights, card.model_dump_json())
 
 
-def read_model(path: Path) -> tuple[dict[str, np.ndarray], ModelCard]:
+def model_path(path: Path) -> Path:
     """`path` is a model file, or a run folder that holds one."""
-    if path.is_dir():
-        path /= "model.safetensors"
-    if not path.is_file():
-        raise UserError(f"There is no model file at {path}. A run writes model.safetensors into its folder.")
-    try:
-        weights, text = read_tensors(path)
-        values = json.loads(text)
+    file = path / FILE_NAME if path.is_dir() else path
+    if not file.is_file():
+        raise UserError(f"There is no model file at {file}. A run writes {FILE_NAME} into its folder.")
+    return file
+
+
+def is_model(path: Path) -> bool:
+    """As against a backbone's weights."""
+    with suppress(SafetensorError, OSError, KeyError):
+        return bool(read_note(path))
+    return False
+
+
+def read_card(path: Path) -> ModelCard:
+    with _explaining_faults(path := model_path(path)):
+        values = json.loads(read_note(path))
         if values["format"] > FORMAT:
             raise UserError(f"{path} was written by a later fedward. Upgrade fedward to open it.")
-        return weights, parse(ModelCard, values, path)
+        if values["format"] == 1:
+            values["job"] = _FORMAT_1_JOBS.get(values["task"], {}) | values["job"]
+        return parse(ModelCard, values, path)
+
+
+def read_model(path: Path) -> tuple[dict[str, np.ndarray], ModelCard]:
+    card = read_card(path)
+    with _explaining_faults(path := model_path(path)):
+        return read_tensors(path)[0], card
+
+
+@contextmanager
+def _explaining_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is damaged or is not a safetensors file ({error}). Copy it again.") from error
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is a safetensors file, but not a model that fedward wrote.") from error

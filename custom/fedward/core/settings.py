@@ -1,8 +1,9 @@
 """Reading settings from YAML and the command line, with errors that name the key."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -12,6 +13,7 @@ from fedward.core.files import read_text
 
 MOST_BYTES = 2**20
 MOST_DEPTH = 16
+THOUSANDS_OR_DECIMAL = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
@@ -29,7 +31,24 @@ class Settings(BaseModel):
                 raise ValueError(f"unknown key '{key}'. {suggestion(key, cls.model_fields)}")
             if keys.count(key) > 1:
                 raise ValueError(f"'{key}' is given twice")
-        return dict(zip(keys, values.values(), strict=True))
+        return {
+            key: _with_decimal_point(key, value) if _holds_floats(cls.model_fields[key].annotation) else value
+            for key, value in zip(keys, values.values(), strict=True)
+        }
+
+
+def _holds_floats(annotation: object) -> bool:
+    return annotation is float or any(map(_holds_floats, get_args(annotation)))
+
+
+def _with_decimal_point(key: str, value: object) -> object:
+    if isinstance(value, list):
+        return [_with_decimal_point(key, own) for own in value]
+    if not (isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+(e[-+]?\d+)?", value.strip(), re.IGNORECASE)):
+        return value
+    if re.fullmatch(THOUSANDS_OR_DECIMAL, value.strip()):
+        raise ValueError(f"{key}: '{value}' is ambiguous. Write it with a decimal point and no thousands separator")
+    return value.replace(",", ".")
 
 
 SettingsType = TypeVar("SettingsType", bound=BaseModel)
@@ -97,19 +116,29 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
-def split_pairs(pairs: Iterable[str], option: str, form: str) -> dict[str, str]:
-    """The values of a repeated option such as --site NAME=DATA."""
-    found: dict[str, str] = {}
+def split_paths(pairs: Iterable[str], option: str) -> dict[str, Path]:
+    """NAME=DATA, where either may hold an equals sign: the name ends at the first one that data follows."""
+    found: dict[str, Path] = {}
     for pair in pairs:
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        if not (key and equals and value):
-            raise UserError(f"{option} takes {form}, not '{pair}'.")
-        if key in found:
-            raise UserError(f"{option} names '{key}' twice.")
-        found[key] = value
+        halves = [(pair[: sign.start()], pair[sign.end() :]) for sign in re.finditer("=", pair)]
+        cuts = [
+            (name.strip(), Path(path.strip()).expanduser()) for name, path in halves if name.strip() and path.strip()
+        ]
+        if not cuts:
+            raise UserError(f"{option} takes NAME=DATA, not '{pair}'.")
+        name, path = next((cut for cut in cuts if cut[1].exists()), cuts[0])
+        if found.setdefault(name, path) is not path:
+            raise UserError(f"{option} names '{name}' twice.")
     return found
 
 
 def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
-    texts = split_pairs(pairs, "--set", "KEY=VALUE")
-    return {key_name(key): load_yaml(text, f"--set {key}") for key, text in texts.items()}
+    found: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals and value):
+            raise UserError(f"--set takes KEY=VALUE, not '{pair}'.")
+        if key_name(key) in found:
+            raise UserError(f"--set names '{key}' twice.")
+        found[key_name(key)] = load_yaml(value, f"--set {key}")
+    return found

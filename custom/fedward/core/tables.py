@@ -1,4 +1,4 @@
-"""The one reader of delimited tables, as people really save them."""
+"""The one reader of delimited tables and Excel sheets, as people really save them."""
 
 import csv
 import re
@@ -7,13 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from fedward.core import workbooks
 from fedward.core.errors import UserError, some_of
 from fedward.core.files import explaining_text_errors
+from fedward.core.settings import THOUSANDS_OR_DECIMAL
 
 MOST_BYTES = 8 * 2**30
 MOST_COLUMNS = 10_000
@@ -63,7 +65,7 @@ class Table:
         cells = pl.col(columns)
         if not anywhere(cells.str.contains(",", literal=True)):
             return False
-        could_be_thousands = cells.str.contains(r"^[-+]?[1-9]\d{0,2},\d{3}$")
+        could_be_thousands = cells.str.contains(THOUSANDS_OR_DECIMAL)
         sure = self.separator == ";" or anywhere(cells.str.contains(",", literal=True) & ~could_be_thousands)
         if not sure or anywhere(cells.str.contains(".", literal=True)):
             for column in columns:
@@ -90,7 +92,8 @@ def column_name(text: str) -> str:
 
 def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None) -> Table:
     """Read from the first line that names all `required` columns. `aliases` maps other spellings to ours."""
-    header_line, separator, line_end, names = _find_header(path, required, aliases or {})
+    opening = _opening(path, required, aliases or {})
+    header_line, separator, names = _find_header(opening, required, aliases or {}, path)
     columns = tuple(name for name in names if name)
     if len(columns) > MOST_COLUMNS:
         raise UserError(f"{path} has {len(columns):,} columns. The limit is {MOST_COLUMNS:,}.")
@@ -99,11 +102,11 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
         raise UserError(f"{path} has more than one column for {some_of(twice)}. Rename or remove one.")
     fields = [name or f"#unnamed{index}" for index, name in enumerate(names)]
     scan = pl.scan_csv(
-        path,
+        workbooks.sheet_text(path, opening.sheet, len(names)) if opening.sheet else path,
         has_header=False,
         skip_lines=header_line - 1,
         separator=separator,
-        eol_char=line_end,
+        eol_char=opening.line_end,
         schema=dict.fromkeys(fields, pl.String),
         glob=False,
     )
@@ -115,25 +118,58 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
     return Table(path, columns, separator, cells)
 
 
+def is_table(path: Path) -> bool:
+    """A workbook with a CSV of its name beside it is taken to be that file's source."""
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        return not any(path.with_suffix(own).exists() for own in (".csv", ".tsv", ".CSV", ".TSV"))
+    return path.suffix.lower() in (".csv", ".tsv")
+
+
 def has_columns(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> bool:
     """False too for a file that is no text at all."""
-    with suppress(UserError):
-        return bool(_find_header(path, required, aliases))
-    return False
+    try:
+        return _has_header(_opening(path, required, aliases), required, aliases)
+    except UserError as error:
+        return isinstance(error, workbooks.SeveralSheets)
 
 
-def _find_header(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> tuple[int, str, str, list[str]]:
+class _Opening(NamedTuple):
+    lines: list[str]
+    separators: str = workbooks.SEPARATOR
+    line_end: str = "\n"
+    sheet: str | None = None
+
+
+def _opening(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> _Opening:
+    if path.suffix.lower() in workbooks.OTHER_SUFFIXES:
+        raise UserError(f"{path} is a kind of workbook that fedward does not read. Save it as .xlsx or as CSV.")
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        sheet, lines = workbooks.find_sheet(
+            path, HEADER_SEARCH_LINES, lambda own: _has_header(_Opening(own), required, aliases)
+        )
+        return _Opening(lines, sheet=sheet)
     with explaining_text_errors(path), path.open(encoding="utf-8-sig") as file:
         if path.stat().st_size > MOST_BYTES:
             raise UserError(f"{path} is over the limit of {MOST_BYTES // 2**30} GiB for a table.")
         lines = list(islice(iter(lambda: file.readline(MOST_LINE_LENGTH), ""), HEADER_SEARCH_LINES))
-        line_end = "\r" if file.newlines == "\r" else "\n"
+        return _Opening(lines, SEPARATORS, "\r" if file.newlines == "\r" else "\n")
+
+
+def _has_header(opening: _Opening, required: Sequence[str], aliases: Mapping[str, str]) -> bool:
+    with suppress(UserError):
+        return bool(_find_header(opening, required, aliases))
+    return False
+
+
+def _find_header(
+    opening: _Opening, required: Sequence[str], aliases: Mapping[str, str], path: Path | None = None
+) -> tuple[int, str, list[str]]:
     closest: list[str] = []
-    for number, line in enumerate(lines, start=1):
-        for separator in SEPARATORS:
+    for number, line in enumerate(opening.lines, start=1):
+        for separator in opening.separators:
             names = [aliases.get(name, name) for name in map(column_name, _split(line, separator))]
             if set(required) <= set(names):
-                return number, separator, line_end, names
+                return number, separator, names
             closest = max(closest, names, key=lambda found: len(set(required) & set(found)))
     missing = ", ".join(f"'{name}'" for name in required if name not in closest)
     raise UserError(f"{path} has no column {missing}. It needs a header row with: {', '.join(required)}.")

@@ -17,8 +17,13 @@ def write_tensors(path: Path, tensors: Weights, text: str) -> None:
         save_file(dict(tensors), draft, {_KEY: text})
 
 
-def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str]:
+def read_note(path: Path) -> str:
     """Raises KeyError for a file that is not ours."""
     with safe_open(path, "numpy") as file:
-        text = (file.metadata() or {})[_KEY]
+        return (file.metadata() or {})[_KEY]
+
+
+def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str]:
+    text = read_note(path)
+    with safe_open(path, "numpy") as file:
         return {name: file.get_tensor(name) for name in file.keys()}, text  # noqa: SIM118

@@ -64,9 +64,9 @@ class FedwardController(Controller):
         out = Path(os.environ.get(RUN_FOLDER_VARIABLE) or workspace.get_result_root(job_id))
         config = Path(workspace.get_app_config_dir(job_id))
         try:
-            job, backbone_weights = read_app(config)
+            job, weights = read_app(config)
             checkpoint = checkpoint_for(config, self._root / "fedward" / "runs") if self._provisioned else None
-            self._loop = RoundLoop(job, self, RunFolder(out), backbone_weights, checkpoint)
+            self._loop = RoundLoop(job, self, RunFolder(out), weights, checkpoint)
             with _alone_on(checkpoint.path if checkpoint else None):
                 self._loop.run()
             log.info("Completed. The model, metrics and report are in %s", out)

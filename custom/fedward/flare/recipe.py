@@ -32,14 +32,14 @@ class FedwardRecipe(Recipe):
         job: str | Path,
         sites: Mapping[str, str | Path] | None = None,
         weights: str | Path | None = None,
+        start: str | Path | None = None,
         **settings: Any,
     ) -> None:
-        found, backbone_weights = find_job(job, settings)
-        if weights:
-            check_model(found, backbone_weights := Path(weights))
+        found, given = find_job(job, settings, Path(weights) if weights else None, Path(start) if start else None)
+        check_model(found, given)
         self._sites = simulated_sites(found, sites) if sites else None
         self._folder = TemporaryDirectory(prefix="fedward-job-")  # NVFlare reads the files only when it runs the job
-        write_job(found, Path(self._folder.name), backbone_weights)
+        write_job(found, Path(self._folder.name), given)
         fed_job = FedJob(found.name, min_clients=found.quorum or 1)
         fed_job.set_app_packages(["fedward"])
         fed_job.to_server(FedwardController(), id="fedward")

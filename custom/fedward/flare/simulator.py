@@ -17,7 +17,7 @@ from fedward.core.files import write_text
 from fedward.core.job import Job
 from fedward.core.progress import log
 from fedward.flare.jobs import RUN_FOLDER_VARIABLE, write_job
-from fedward.report.run_folder import RunFolder, read_history
+from fedward.report.run_folder import RunFolder, collect_site_models, read_history
 from fedward.server.history import History
 from fedward.site.settings import FILE_NAME, SiteSettings, write_site_settings
 
@@ -46,12 +46,12 @@ def check_site_names(names: list[str]) -> None:
             )
 
 
-def run_in_simulator(job: Job, settings: SiteSettings, out: Path, backbone_weights: Path | None = None) -> History:
+def run_in_simulator(job: Job, settings: SiteSettings, out: Path, weights: Path | None = None) -> History:
     out.mkdir(parents=True, exist_ok=True)
     # The simulator splits its own paths at spaces, so it works in a temporary folder, through a link to our Python.
     with TemporaryDirectory(prefix="fedward-") as temporary:
         root = Path(temporary)
-        write_job(job, root / job.name, backbone_weights)
+        write_job(job, root / job.name, weights)
         write_site_settings(root / "workspace" / "local" / FILE_NAME, settings)
         write_text(root / "logging.json", json.dumps(_LOGGING))
         (root / "python").symlink_to(sys.prefix)
@@ -61,9 +61,10 @@ def run_in_simulator(job: Job, settings: SiteSettings, out: Path, backbone_weigh
         command += ["-c", ",".join(settings.sites), "-t", count, "-m", count, "-l", "logging.json"]
         with _running(command, root, {RUN_FOLDER_VARIABLE: str(out.absolute())}) as lines:
             dead_site = _relay(lines, out)
-    history = read_history(out)
-    if history and history.status == "completed":
-        return history
+        history = read_history(out)
+        if history and history.status == "completed":
+            collect_site_models({site: root / "workspace" / site / "fedward" for site in settings.sites}, history, out)
+            return history
     if history is None or history.status == "running":
         history = history or History(run=job.run_name, job=job.model_dump(mode="json"))
         history.status = "failed"

@@ -30,6 +30,9 @@ class Charge(NamedTuple):
     steps: int = 1
 
 
+WITHOUT_PRIVACY = Charge("all of a run", None)
+
+
 @lru_cache(maxsize=1024)
 def _rdp(noise: float, sample_rate: float, order_factor: int = 1) -> np.ndarray:
     from opacus.accountants.analysis.rdp import compute_rdp
@@ -57,6 +60,11 @@ def epsilon(charges: Iterable[Charge], unit: Unit, delta: float) -> float:
         return 0.0
     with warnings.catch_warnings(action="ignore"):  # at either end of the orders the bound is loose, and still holds
         return max(0.0, float(get_privacy_spent(orders=ORDERS, rdp=np.sum(parts, axis=0), delta=delta)[0]))
+
+
+def bounded(value: float) -> float | None:
+    """JSON has no infinity, so an unbounded ε is None."""
+    return value if value < math.inf else None
 
 
 def calibrate(spend: Callable[[float], float], target: float) -> float:

@@ -38,7 +38,7 @@ class Plan:
         return next((charge.noise for charge in self.statistics if charge.purpose == purpose), None)
 
     def charges_for(self, request: Request) -> list[Charge]:
-        wanted = "summary" if request.weights is None else request.score
+        wanted = "summary" if request.weights is None else "test" if request.is_final else request.score
         trains = request.weights is not None and request.train
         return [charge for charge in self.statistics if charge.purpose == wanted] + [self.training] * trains
 
@@ -59,7 +59,9 @@ def plan_for(job: Job) -> Plan | None:
 @lru_cache(maxsize=16)
 def make_plan(privacy: Privacy, rounds: int) -> Plan:
     unit, delta, share = privacy.unit, privacy.delta, privacy.statistics_share
-    if share is None:  # one site's statistics cannot be both hidden and useful
+    if not rounds:
+        share = 1
+    elif share is None:  # one site's statistics cannot be both hidden and useful
         share = 0 if unit == "site" else DEFAULT_STATISTICS_SHARE
     sampling = (1, 1) if unit == "site" else (privacy.sample_rate, privacy.steps)
     count = min(privacy.validations, rounds) if share else 0
@@ -68,18 +70,18 @@ def make_plan(privacy: Privacy, rounds: int) -> Plan:
     plan = Plan(unit, delta, privacy.clip or math.inf, privacy.rows_per_patient, rounds, training, (), validated)
     if share:
         # Gaussian releases compose by adding 1/noise². Share out that of the one release that spends the whole budget.
-        budget = privacy.epsilon or max(plan.epsilon, 0.01)
+        budget = privacy.epsilon or max(replace(plan, rounds=rounds or 1).epsilon, 0.01)
         whole = (
             calibrate(lambda noise: epsilon([Charge("", unit, noise)], unit, delta), budget) if budget < math.inf else 0
         )
-        share = share if privacy.epsilon else share / (1 - share)
+        share = share if privacy.epsilon or not rounds else share / (1 - share)
         parts = {name: part for name, part in _PARTS_OF_THE_SHARE.items() if count or name != "validation"}
         each = {
             name: share * part / sum(parts.values()) / (count if name == "validation" else 1)
             for name, part in parts.items()
         }
         plan = replace(plan, statistics=tuple(Charge(name, unit, whole / math.sqrt(own)) for name, own in each.items()))
-    if privacy.epsilon is None:
+    if privacy.epsilon is None or not rounds:
         return plan
 
     def at(noise: float) -> Plan:
@@ -90,4 +92,4 @@ def make_plan(privacy: Privacy, rounds: int) -> Plan:
 
 def fewest_units(training: Charge) -> int:
     """About how many patients or records a site needs for its gradient to stand out of the noise over these steps."""
-    return math.ceil(LEAST_SIGNAL * training.noise / (training.sample_rate * math.sqrt(training.steps)))
+    return math.ceil(LEAST_SIGNAL * training.noise / (training.sample_rate * math.sqrt(training.steps or 1)))

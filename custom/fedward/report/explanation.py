@@ -19,8 +19,7 @@ from fedward.report.page import TEMPLATES
 from fedward.site.scoring import load_model, load_samples
 from fedward.tasks.pain.data import Faces
 from fedward.tasks.pain.gradcam import evidence_maps
-from fedward.tasks.pain.models import PainNetwork
-from fedward.tasks.pain.task import pain_probabilities
+from fedward.tasks.pain.models import PainNetwork, pain_probabilities
 
 EXAMPLES = 12
 MOST_FRAMES_IN_A_MEAN = 64
@@ -52,7 +51,7 @@ def explain(model_path: Path, data: Path, page: Path) -> None:
     source, samples = load_samples(job, data)
     by_patient: dict[str, list[Seen]] = defaultdict(list)
     for record in tracked(cast(list[Faces], samples), len(samples), "Scoring"):
-        probabilities = pain_probabilities(record, model).tolist()
+        probabilities = pain_probabilities(record.pixels(), model).tolist()
         by_patient[record.patient or ""] += [Seen(record, *scored) for scored in enumerate(probabilities)]
     patients = tracked(sorted(by_patient.items()), len(by_patient), "Mean maps")
     text = TEMPLATES.get_template("explanation.html").render(

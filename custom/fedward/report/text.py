@@ -2,6 +2,9 @@
 
 import math
 
+from rich.filesize import decimal
+
+from fedward.core.intervals import Estimate
 from fedward.server.history import History, Scores
 from fedward.tasks import get_task
 
@@ -16,6 +19,27 @@ def figure(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)
 
 
+def interval_text(own: Estimate, signed: bool = False, bare: bool = False) -> str:
+    """`bare` leaves the figure itself out."""
+    form = "+.3f" if signed else ".3f"
+    reach = "no interval" if own.low is None else f"{own.low:{form}} to {own.high:{form}}"
+    return (reach if bare else f"{own.value:{form}} ({reach})").replace("-", "−")
+
+
+def verdict(difference: Estimate) -> str:
+    return {1: "better", -1: "worse", 0: "no clear difference", None: "cannot tell"}[difference.sign]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.{int(seconds < 10)}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def bytes_text(count: float) -> str:
+    return decimal(round(count)) if count else "none"
+
+
 def epsilon_text(value: float | None) -> str:
     """Rounded up, so that it never promises more than was measured."""
     if value is None:
@@ -26,7 +50,8 @@ def epsilon_text(value: float | None) -> str:
 def privacy_text(history: History) -> str:
     privacy = history.privacy
     spent = ", ".join(f"{site} {epsilon_text(own['epsilon'])}" for site, own in privacy.get("sites", {}).items())
-    return f"Privacy spent for each {privacy['unit']}, as ε at δ = {privacy['delta']:g}: {spent}."
+    total = f" With the runs that it started from: {epsilon_text(privacy['epsilon'])}." if "earlier" in privacy else ""
+    return f"Privacy spent for each {privacy['unit']}, as ε at δ = {privacy['delta']:g}: {spent}.{total}"
 
 
 def score_table(scores: Scores, history: History) -> tuple[list[str], list[list[str]]]:
@@ -41,12 +66,27 @@ def score_table(scores: Scores, history: History) -> tuple[list[str], list[list[
     return header, [[site, *(figure(metrics.get(name)) for name in shown)] for site, metrics in rows]
 
 
+def before_and_after(history: History) -> tuple[list[str], list[list[str]]]:
+    labels, rows = get_task(history.job["task"]).labels, []
+    if history.intervals and history.baseline and history.difference:
+        for name, gain in history.difference.pooled.items():
+            both = (interval_text(own.pooled[name]) for own in (history.baseline, history.intervals))
+            rows.append([labels[name], *both, interval_text(gain, signed=True), verdict(gain)])
+    return ["Held-out data", "Before", "After", "Change", "Verdict"], rows
+
+
 def caveats(history: History) -> list[str]:
-    notes = []
+    notes = list(history.notes)
     if history.synthetic_data:
         notes.append("This run used synthetic data. Its figures say nothing about real patients.")
     if history.quick_settings:
         notes.append("The sites had no settings, so it used the job's quick settings and no pretrained weights.")
+    if not history.job["rounds"]:
+        notes.append(
+            "Nothing was trained. A site that the model names as its own scored its test patients, and any other all."
+        )
+    if history.job.get("local_norm"):
+        notes.append("Each site kept its normalisation layers, so each has a model of its own. These are their scores.")
     if history.stopped:
         notes.append(f"Training stopped early: {history.stopped}.")
     if history.privacy["unit"]:

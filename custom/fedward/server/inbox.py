@@ -9,7 +9,18 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from fedward.core.messages import CAUSES, Failure, FailureCode, Reply, Request, Result, Statistics, Summary, Weights
+from fedward.core.messages import (
+    CAUSES,
+    Failure,
+    FailureCode,
+    Reply,
+    Request,
+    Result,
+    Spread,
+    Statistics,
+    Summary,
+    Weights,
+)
 
 MOST_BYTES_IN_MEMORY = 4 * 2**20
 
@@ -32,8 +43,12 @@ class Spooled(Mapping[str, np.ndarray]):
         return len(self.names)
 
 
+def size_of(weights: Weights | None) -> int:
+    return sum(array.nbytes for array in (weights or {}).values())
+
+
 def is_large(weights: Weights) -> bool:
-    return sum(array.nbytes for array in weights.values()) > MOST_BYTES_IN_MEMORY
+    return size_of(weights) > MOST_BYTES_IN_MEMORY
 
 
 class Inbox:
@@ -43,6 +58,7 @@ class Inbox:
         self.requests, self._score_sizes, self._spool = requests, score_sizes, spool
         self.summaries: dict[str, Summary] = {}
         self.scores: dict[str, Statistics] = {}
+        self.spreads: dict[str, Spread] = {}
         self.updates: dict[str, Weights] = {}
         self.losses: dict[str, float | None] = {}
         self.dropped: dict[str, str] = {}
@@ -88,19 +104,30 @@ class Inbox:
             self.codes[site] = reply.code
             self.silent |= {site} if reply.code == "deadline" else set()
             return f"{CAUSES[reply.code]} [{reply.code}]"
+        if isinstance(reply, Spread):
+            if not (request.tests and all(map(self._fits, reply.totals.values()))):
+                return "it answered another question"
+            self.spreads[site] = reply
+            return None
         self.epsilons[site] = reply.epsilon
         if isinstance(reply, Summary) and request.weights is None:
             self.summaries[site] = reply
             return None
         if not isinstance(reply, Result) or request.weights is None:
             return "it answered another question"
+        return self._take_result(site, request, request.weights, reply)
+
+    def _fits(self, scores: Statistics) -> bool:
+        return {name: len(values) for name, values in scores.items()} == self._score_sizes
+
+    def _take_result(self, site: str, request: Request, model: Weights, reply: Result) -> str | None:
         if request.score:
-            if {name: len(values) for name, values in (reply.scores or {}).items()} != self._score_sizes:
+            if not self._fits(reply.scores or {}):
                 return "its scores are not the task's"
             self.scores[site] = reply.scores or {}
         if request.train:
             update = reply.weights or {}
-            if fault := find_fault(update, request.weights):
+            if fault := find_fault(update, model):
                 return fault
             in_memory = isinstance(update, dict) and is_large(update)
             self.updates[site] = Spooled(update, self._spool / str(len(self.updates))) if in_memory else update

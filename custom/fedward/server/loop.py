@@ -11,19 +11,23 @@ import numpy as np
 
 from fedward.core.errors import RunFailed, UserError
 from fedward.core.job import Job
-from fedward.core.messages import Request, Summary, Weights
+from fedward.core.messages import Request, Summary, Test, Weights
+from fedward.core.model_file import is_model, read_card
 from fedward.core.progress import log
+from fedward.core.usage import peak_memory
 from fedward.privacy.plan import Plan, plan_for
 from fedward.server.history import History, Round, round_record
-from fedward.server.inbox import Inbox
+from fedward.server.inbox import Inbox, size_of
 from fedward.server.roster import Federation, Roster, quorum, require, sample_sites
-from fedward.server.selection import Candidate, is_better, scores_of, threshold_for
-from fedward.server.spending import describe_plan, note_spending
+from fedward.server.selection import Candidate, is_better, note_test, scores_of, threshold_for
+from fedward.server.spending import carry_forward, describe_plan, note_spending
+from fedward.server.spread import add_intervals
 from fedward.server.start import initial_model, settle_job
 from fedward.server.state import Checkpoint, RunState
 from fedward.strategies.averaging import initial_state, next_model
 from fedward.strategies.optimizers import server_optimizer
 from fedward.tasks import get_task
+from fedward.tasks.base import CENTRE
 
 # Stands in for a count that the sites withheld. It only scales the private gradient, which Adam undoes.
 ASSUMED_UNITS = 100
@@ -41,12 +45,14 @@ class RoundLoop:
         job: Job,
         federation: Federation,
         observer: Observer,
-        backbone_weights: Path | None,
+        weights: Path | None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
+        """`weights` is a model to start from, or a backbone's weights."""
         self.job, self.task = job, get_task(job.task)
         self.federation, self.observer = federation, observer
-        self.backbone_weights, self.checkpoint = backbone_weights, checkpoint
+        self.given, self.checkpoint = weights, checkpoint
+        self.start = read_card(weights) if weights and is_model(weights) else None
         self.state = RunState(History(run=f"{job.run_name}-{uuid.uuid4().hex[:8]}", job=job.model_dump(mode="json")))
         self.plan: Plan | None = None
 
@@ -58,7 +64,7 @@ class RoundLoop:
         """Raises unless the run completes. Either way the observer learns how it ended."""
         self._clock = time.monotonic()
         try:
-            with TemporaryDirectory(prefix="fedward-updates-") as spool:
+            with TemporaryDirectory(prefix="fedward-updates-") as spool, peak_memory() as self._peak:
                 self.roster = Roster(self.federation, self.task.score_sizes, Path(spool))
                 self._begin()
                 self._train()
@@ -71,7 +77,9 @@ class RoundLoop:
             raise
         finally:
             self._count_time()
-            self.observer.finished(self.history, self.state.best.weights if self.state.best else None)
+            self.observer.finished(
+                self.history, best.weights if (best := self.state.best) and self.job.rounds else None
+            )
         return self.history
 
     def _begin(self) -> None:
@@ -89,14 +97,18 @@ class RoundLoop:
         self.plan = plan_for(self.job)
         if self.plan:
             self.history.privacy = describe_plan(self.job, self.plan, self.history)
+        if start := self.start:
+            self.history.synthetic_data |= start.synthetic_data
+            self.history.earlier_sites = sorted({*start.samples, *start.earlier_sites})
+            carry_forward(self.history, self.plan, start)
         if not self.state.weights:
-            self.state.weights, parameters = initial_model(self.job, summaries, self.backbone_weights)
+            self.state.weights, parameters = initial_model(self.job, summaries, self.given)
             self.state.optimizer = initial_state(server_optimizer(self.job), self.state.weights, parameters)
             self._save()
 
     def _gather_summaries(self, job: dict[str, Any]) -> dict[str, Summary]:
         """At the start every site must be ready, so that a mistake is mended before hours of training."""
-        sites = sorted({*self.federation.site_names(), *self.history.samples})
+        sites = sorted({*(self.job.sites or self.federation.site_names()), *self.history.samples})
         least = quorum(self.job, len(sites)) if self.history.rounds else self.job.quorum or max(1, len(sites))
         request = Request(run=self.history.run, job=job, seconds=self.job.prepare_deadline)
         inbox = self._ask(dict.fromkeys(sites, request), least)
@@ -107,7 +119,7 @@ class RoundLoop:
     def _train(self) -> None:
         job, history = self.job, self.history
         sizes = {site: own["train"] if own else 1 for site, own in history.samples.items() if not own or own["train"]}
-        log.info("Training %s for %d rounds at %d sites", job.name, job.rounds, len(history.samples))
+        log.info("Running %s for %d rounds at %d sites", job.name, job.rounds, len(history.samples))
         # A round's request also validates the round before it, so the last round needs one request more.
         for number in range(len(history.rounds) + 1, job.rounds + 2):
             started = time.monotonic()
@@ -124,7 +136,7 @@ class RoundLoop:
             self._save()
         if self.state.best is None:
             self.state.best = Candidate(len(history.rounds), self.state.weights, {})
-            history.best_round, history.threshold = len(history.rounds), 0.5
+            history.best_round, history.threshold = len(history.rounds), self.start.threshold if self.start else CENTRE
 
     def _ask_round(self, number: int, trainers: Sequence[str]) -> Inbox:
         validates = number - 1 in self.plan.validated_rounds if self.plan else number > 1
@@ -168,18 +180,31 @@ class RoundLoop:
         best, threshold = self.state.best, self.history.threshold
         if best is None or threshold is None or (self.plan and self.plan.noise_for("test") is None):
             return
-        fields = {"round": best.round, "weights": best.weights, "score": "test", "threshold": threshold}
-        least = quorum(self.job, len(self.history.samples))
-        inbox = self._ask({site: self._request(site, **fields) for site in self.history.samples}, least)
+        fields, sites = {"round": best.round, "weights": best.weights, "threshold": threshold}, self.history.samples
+        trained, least = sites if self.job.rounds else self.history.earlier_sites, quorum(self.job, len(sites))
+        inbox = self._ask(
+            {site: self._request(site, score="test" if site in trained else "all", **fields) for site in sites}, least
+        )
         require(len(inbox.scores) + list(inbox.codes.values()).count("budget"), least, "scored the test", inbox)
-        self.history.test = scores_of(self.task, inbox, threshold) if inbox.scores else None
+        if inbox.scores:
+            note_test(self.task, inbox, self.history, threshold)
+        if not self.plan:
+            add_intervals(self.task, self.job, self.history, inbox.scores, self._ask_spread)
+
+    def _ask_spread(self, tests: Mapping[str, Mapping[str, Test]]) -> Inbox:
+        return self._ask({site: self._request(site, tests=own) for site, own in tests.items()}, 0)
 
     def _request(self, site: str, **fields: Any) -> Request:
         units = (self.history.samples[site] or {}).get("train") or ASSUMED_UNITS
         return Request(run=self.history.run, job=self.history.job, seconds=self.job.deadline, units=units, **fields)
 
     def _ask(self, requests: Mapping[str, Request], least: int) -> Inbox:
-        inbox = self.roster.ask(requests, least)
+        inbox, history = self.roster.ask(requests, least), self.history
+        size = size_of(next((request.weights for request in requests.values()), None))
+        for site in requests.keys() - inbox.silent:
+            history.bytes_received[site] = history.bytes_received.get(site, 0) + size
+            history.bytes_sent[site] = history.bytes_sent.get(site, 0) + size * (site in inbox.updates)
+        history.peak_memory = max(history.peak_memory, self._peak())
         if self.job.privacy:
             note_spending(self.history, inbox.epsilons)
         return inbox

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedward.core.messages import Statistics, Weights, pool
-from fedward.server.history import Scores
+from fedward.server.history import History, Roc, Scores
 from fedward.server.inbox import Inbox
 from fedward.tasks.base import Task
 
@@ -33,6 +33,21 @@ def scores_of(task: Task, inbox: Inbox, threshold: float) -> Scores:
         sites={site: task.metrics(_pooled([scores]), threshold) for site, scores in inbox.scores.items()},
         dropped={site: cause for site, cause in inbox.dropped.items() if site not in inbox.scores},
     )
+
+
+def note_test(task: Task, inbox: Inbox, history: History, threshold: float) -> None:
+    history.test = scores_of(task, inbox, threshold)
+    history.roc = roc_of(task, _pooled(inbox.scores.values()))
+    for site, scores in inbox.scores.items():
+        if roc := roc_of(task, _pooled([scores])):
+            history.site_rocs[site] = roc
+        if not history.privacy["unit"]:
+            history.classes.setdefault(site, task.named_classes(scores["samples"]))
+
+
+def roc_of(task: Task, scores: Statistics) -> Roc | None:
+    points = task.roc(scores)
+    return None if points is None else Roc(specificity=points[0].tolist(), sensitivity=points[1].tolist())
 
 
 def is_better(task: Task, candidate: Candidate, best: Candidate | None) -> bool:

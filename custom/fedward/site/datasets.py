@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from fedward.core.errors import UserError, some_of
+from fedward.core.errors import UserError, some_of, suggestion
 from fedward.core.job import Job
 from fedward.core.progress import log
 from fedward.site.hardware import share_of_cores
@@ -38,9 +38,9 @@ def open_dataset(
         raise UserError(f"No permission to use {error.filename}. Grant it to this user.") from error
 
 
-def open_usable_dataset(job: Job, source: Source, name: str) -> Dataset:
+def open_usable_dataset(job: Job, source: Source, name: str, cache: Path | None = None) -> Dataset:
     """For a command that a user runs beside the data: it names what was skipped, which a site's log must not."""
-    dataset = open_dataset(job, source, name)
+    dataset = open_dataset(job, source, name, cache)
     dataset.require_samples(source)
     for reason, files in dataset.skipped.items():
         log.info("%s: %s: %s", name, reason, some_of(files, 3))
@@ -51,6 +51,10 @@ def simulated_sites(job: Job, data: Mapping[str, str | Path], threads: int | Non
     """Settings for sites on this machine. Their data is prepared here, so that a fault is named before any training."""
     if job.quorum and job.quorum > len(data):
         raise UserError(f"The job's quorum is {job.quorum}, but the sites number {len(data)}. Add sites or lower it.")
+    if unknown := [name for name in job.sites or () if name not in data]:
+        raise UserError(f"The job's sites include '{unknown[0]}', which is not given. {suggestion(unknown[0], data)}")
+    if not data:
+        raise UserError("Name at least one site and its data.")
     sources = {name: read_source(job.task, path) for name, path in data.items()}
     for name, source in sources.items():
         records = open_usable_dataset(job, source, name).records

@@ -36,8 +36,12 @@ class Home:
         return secret
 
 
+def is_kit(folder: Path) -> bool:
+    return (folder / "startup" / "fed_client.json").exists()
+
+
 def kit_home(kit: Path) -> Home:
-    if not (kit / "startup" / "fed_client.json").exists():
+    if not is_kit(kit):
         raise UserError(f"{kit} is not a site's kit: it has no startup/fed_client.json. Name the kit's folder.")
     return Home(kit / "local" / FILE_NAME, kit / "fedward", simulated=False, accepts_code=_accepts_code(kit / "local"))
 

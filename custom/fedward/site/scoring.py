@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -18,7 +17,7 @@ from fedward.site.hardware import choose_device, place
 from fedward.site.settings import read_source
 from fedward.tasks import get_task, parse_job
 from fedward.tasks.data import Record, Source
-from fedward.tasks.weights import set_weights
+from fedward.tasks.weights import misfit, set_weights
 
 
 @torch.no_grad()
@@ -43,28 +42,18 @@ def score_records(records: Sequence[Record], job: Job, model: nn.Module, thresho
 def load_model(path: Path) -> tuple[nn.Module, Job, ModelCard]:
     weights, card = read_model(path)
     job = parse_job(card.job, path)
+    if card.lacks_local_layers:
+        raise UserError(
+            f"{path} lacks its normalisation layers, which stayed at the sites. Use a site's own model: it is in the "
+            "kit's fedward/models, or in a simulation's sites/. Elsewhere, `fedward finetune` makes one."
+        )
     model = place(get_task(job.task).build_model(job), choose_device())
-    try:
-        set_weights(model, weights)
-    except RuntimeError as error:
-        raise UserError(f"The weights in {path} do not fit its own {job.model} model. Copy it again.") from error
+    if fault := misfit(weights, model):
+        raise UserError(f"The weights in {path} do not fit its own {job.model} model: {fault}. Copy it again.")
+    set_weights(model, weights)
     return model.eval(), job, card
 
 
 def load_samples(job: Job, data: Path) -> tuple[Source, list[Record]]:
     source = read_source(job.task, data)
     return source, open_usable_dataset(job, source, data.name).records
-
-
-def evaluate(model_path: Path, data: Path) -> dict[str, Any]:
-    """The task's metrics over all of `data`, at the model's own threshold."""
-    model, job, card = load_model(model_path)
-    source, records = load_samples(job, data)
-    scores = score_records(records, job, model, card.threshold)
-    return {
-        "task": job.task,
-        **get_task(job.task).metrics(scores, card.threshold),
-        "threshold": card.threshold,
-        "synthetic_data": source.synthetic,
-        "trained_on_synthetic_data": card.synthetic_data,
-    }

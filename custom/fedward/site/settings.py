@@ -10,9 +10,9 @@ from pydantic import Field, field_validator
 
 from fedward.core.errors import UserError, suggestion
 from fedward.core.files import write_text
-from fedward.core.settings import Settings, key_name, parse, read_yaml
+from fedward.core.settings import Settings, parse, read_yaml
 from fedward.privacy.policy import Policy
-from fedward.tasks import TASKS, get_task
+from fedward.tasks import get_task, task_names
 from fedward.tasks.data import Source
 
 FILE_NAME = "fedward.yaml"
@@ -30,9 +30,9 @@ class SiteSettings(Settings):
     @classmethod
     def _known_tasks(cls, data: dict[str, Any]) -> dict[str, Any]:
         for task in data:
-            if key_name(task) not in TASKS:
-                raise ValueError(f"there is no task '{task}'. {suggestion(task, TASKS)}")
-        return {key_name(task): source for task, source in data.items()}
+            if task.strip().lower() not in task_names():
+                raise ValueError(f"there is no task '{task}'. {suggestion(task, task_names())}")
+        return {task.strip().lower(): source for task, source in data.items()}
 
     @field_validator("policy", "data", mode="before")
     @classmethod

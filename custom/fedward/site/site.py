@@ -18,6 +18,7 @@ from fedward.site.gate import Gate
 from fedward.site.hardware import choose_device
 from fedward.site.home import Home
 from fedward.site.side_channels import Failures, coarse_deadline, padding
+from fedward.site.spread import spread
 from fedward.site.work import summarize, work_on
 from fedward.site.workload import Placement, Workload, find_placement, load_workload
 from fedward.tasks import parse_job
@@ -43,11 +44,12 @@ class Site:
         home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.name, self.home, self.gate = name, home, Gate(home, job_id)
         self.workload: Workload | None = None
+        self._failures = Failures(home.state)
         self._asked: tuple[dict[str, object], Job, Placement] | None = None
 
     def answer(self, request: Request, aborted: Callable[[], bool] = lambda: False) -> Reply:
         started, guarded = time.monotonic(), bool(request.job.get("privacy")) and not self.home.simulated
-        seconds, failures = coarse_deadline(request.seconds) if guarded else request.seconds, Failures(self.home.state)
+        seconds, failures = coarse_deadline(request.seconds) if guarded else request.seconds, self._failures
 
         def check() -> None:
             if aborted() or time.monotonic() > started + seconds:
@@ -70,14 +72,18 @@ class Site:
         self._admit(job, placement.policy)
         if self.workload is None:
             with _blaming("data"):
-                self.workload = load_workload(self.name, self.home, job, placement, check)
+                self.workload = self._load(job, placement, check)
         work, weights = self.workload, request.weights
         if refusal := work.refusal():
             raise _Declined(refusal)
         if weights is not None and work.columns and getattr(work.job, "features", work.columns) != work.columns:
             raise _Declined("job")  # now, and not at the first row, which would tell whether there is one
+        if request.tests and work.plan:
+            raise _Declined("job")  # ε does not cover a spread
 
         def compute() -> Reply:
+            if request.tests:
+                return spread(request, work)
             return summarize(work) if weights is None else work_on(self.name, request, weights, work, check)
 
         ledger = Ledger(self.home.state, placement.source.name or job.task)
@@ -90,11 +96,17 @@ class Site:
             return asked[1:]
         job = parse_job(request.job)
         with _blaming("settings"):
-            placement = find_placement(self.name, self.home, job)
+            placement = self._place(job)
             choose_device(placement.device)
         if not asked or asked[2] != placement:
             self._asked, self.workload = (request.job, job, placement), None
         return job, placement
+
+    def _place(self, job: Job) -> Placement:
+        return find_placement(self.name, self.home, job)
+
+    def _load(self, job: Job, placement: Placement, check: Callable[[], None]) -> Workload:
+        return load_workload(self.name, self.home, job, placement, check)
 
     def _admit(self, job: Job, policy: Policy) -> None:
         if policy.tasks is not None and job.task not in policy.tasks:

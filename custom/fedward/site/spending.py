@@ -1,12 +1,11 @@
 """What a site's ledgers say, for its admin."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fedward.core.privacy import UNITS, Unit
-from fedward.privacy.accounting import Charge, epsilon
+from fedward.privacy.accounting import Charge, bounded, epsilon
 from fedward.privacy.ledger import Event, ledgers_in
 from fedward.site.home import kit_home
 from fedward.site.settings import read_site_settings
@@ -17,8 +16,8 @@ def spending_at(kit: Path) -> dict[str, Any]:
     home = kit_home(kit)
     policy, data_sets = read_site_settings(home.settings_file).policy, {}
 
-    def bounded(charges: Sequence[Charge], unit: Unit | None) -> float | None:
-        return value if unit and (value := epsilon(charges, unit, policy.delta)) < math.inf else None
+    def spent(charges: Sequence[Charge], unit: Unit | None) -> float | None:
+        return bounded(epsilon(charges, unit, policy.delta)) if unit else None
 
     for ledger in ledgers_in(home.state):
         by_run: dict[tuple[str, Unit | None], list[Event]] = {}
@@ -31,11 +30,11 @@ def spending_at(kit: Path) -> dict[str, Any]:
                 "first": min(event.first for event in own),
                 "last": max(event.last for event in own),
                 "unit": unit,
-                "epsilon": bounded([event.charge for event in own], unit),
+                "epsilon": spent([event.charge for event in own], unit),
                 "releases": [event.charge._asdict() for event in own],
             }
             for (run, unit), own in by_run.items()
         ]
         charges = [event.charge for event in events]
-        data_sets[ledger.name] = {"epsilon": {unit: bounded(charges, unit) for unit in UNITS}, "runs": runs}
+        data_sets[ledger.name] = {"epsilon": {unit: spent(charges, unit) for unit in UNITS}, "runs": runs}
     return {"policy": policy.model_dump(mode="json"), "data_sets": data_sets}

@@ -66,7 +66,7 @@ def assign_sides(
     keys: Sequence[Keys], known: Mapping[str, Side], validation: float, test: float, least: int
 ) -> list[Side | None]:
     """Each record's side, from its hashed keys. None leaves out a record that would tie two sides together."""
-    groups = _groups(keys)
+    groups = linked_groups(keys)
     fresh = {name for name, group in groups.items() if not any(key in known for index in group for key in keys[index])}
     drawn = {name: _draw(name, validation, test) for name in fresh}
     _fill_small_sides(drawn, Counter(known[name] for name in groups if name in known), least)
@@ -83,7 +83,7 @@ def assign_sides(
     return sides
 
 
-def _groups(keys: Sequence[Keys]) -> dict[str, list[int]]:
+def linked_groups(keys: Sequence[Keys]) -> dict[str, list[int]]:
     """The records that keys connect, each group named by the least of its records' widest keys."""
     sets = DisjointSet(key for own in keys for key in own)
     for own in keys:

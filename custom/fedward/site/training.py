@@ -18,8 +18,10 @@ OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch
 
 def learning_rates(model: nn.Module, job: Job) -> dict[str, float]:
     """For each parameter that trains."""
-    factor = job.backbone_lr_factor if job.pretrained else 1
-    rates = {name: job.lr * (factor if name.startswith("backbone.") else 1) for name, _ in model.named_parameters()}
+    rates = {name: job.lr for name, _ in model.named_parameters()}
+    for name in rates:
+        if job.pretrained and name.startswith("backbone."):
+            rates[name] *= job.backbone_lr_factor * getattr(model, "pretrained_rate", lambda name: 1)(name)
     return {name: rate for name, rate in rates.items() if rate > 0}
 
 

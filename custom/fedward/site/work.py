@@ -1,8 +1,8 @@
 """Computing a site's answer to a request, exactly or under a privacy plan."""
 
 import math
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,14 +13,18 @@ from fedward.core.messages import Request, Result, Statistics, Summary, Weights,
 from fedward.core.seeds import derive_seed
 from fedward.privacy import mechanisms
 from fedward.privacy.plan import Plan
+from fedward.site import local_layers, spread
 from fedward.site.hardware import choose_device, place
+from fedward.site.patient_scores import PatientScores
 from fedward.site.private_statistics import private_scores, private_summary
 from fedward.site.scoring import score_each
 from fedward.site.splits import Side
 from fedward.site.training import learning_rates, train_round
 from fedward.site.workload import Workload
 from fedward.tasks import get_task
-from fedward.tasks.weights import get_weights, set_weights
+from fedward.tasks.base import CENTRE
+from fedward.tasks.data import Record
+from fedward.tasks.weights import get_weights, normalisation_names, set_weights
 
 Check = Callable[[], None]
 
@@ -52,8 +56,11 @@ def work_on(name: str, request: Request, weights: Weights, work: Workload, check
     job = work.job
     torch.set_num_threads(work.placement.threads)
     model = shared_model(job.task, job.model_dump_json(), work.placement.device)
-    set_weights(model, weights)
-    scores = _score(name, request.score, request.threshold, work, model, check) if request.score else None
+    whole = local_layers.with_own_layers(work, request, weights) if job.local_norm else weights
+    set_weights(model, whole)
+    if job.local_norm and request.is_final:
+        local_layers.write_own_model(work, request, whole)
+    scores = _score(name, request, work.records(request.score), work, model, check) if request.score else None
     if not request.train:
         return Result(scores=scores)
     if work.feed is None and work.parts["train"]:
@@ -65,7 +72,12 @@ def work_on(name: str, request: Request, weights: Weights, work: Workload, check
     if work.feed:
         loss = train_round(get_task(job.task), model, work.feed, job, request.round, seed, check, label)
     if work.plan is None:
-        return Result(scores=scores, loss=loss if math.isfinite(loss) else None, weights=get_weights(model))
+        trained = get_weights(model)
+        if job.local_norm:
+            kept = normalisation_names(model)
+            local_layers.save_layers(work, request, {key: trained[key] for key in kept})
+            trained |= {key: weights[key] for key in kept}
+        return Result(scores=scores, loss=loss if math.isfinite(loss) else None, weights=trained)
     noise, rng = work.plan.training.noise, mechanisms.secret_generator()
     update = mechanisms.noised_update(
         weights, get_weights(model), learning_rates(model, job), work.plan.clip, noise, rng
@@ -85,19 +97,33 @@ def _dp_sgd(
 
 
 def _score(
-    name: str, side: Side, threshold: float | None, work: Workload, model: nn.Module, check: Check
+    name: str, request: Request, records: Sequence[Record], work: Workload, model: nn.Module, check: Check
 ) -> Statistics:
-    job, records, task = work.job, work.parts[side], get_task(work.job.task)
-    each = score_each(records, job, model, None if work.plan else threshold, f"{name}: scoring {side} data", check)
+    job, task, label = work.job, get_task(work.job.task), f"{name}: scoring {request.score} data"
+    each = score_each(records, job, model, None if work.plan else request.threshold, label, check)
     if work.plan:
-        noise = work.plan.noise_for(side)
+        noise = work.plan.noise_for("test" if request.is_final else "validation")
         return task.blank_scores() if noise is None else private_scores(records, each, job, work.plan.unit, noise)
-    total, covered = task.blank_scores(), set()
-    for index, scores in enumerate(each):
-        total = pool([total, scores])
-        covered |= {(stratum, records[index].keys[0]) for stratum in np.flatnonzero(scores["samples"])}
-    fewest = min(Counter(stratum for stratum, _ in covered).values(), default=math.inf)
-    return total if fewest >= work.placement.least_patients else task.without_strata(total)
+    total, covered, least = task.blank_scores(), set[tuple[int, str]](), work.placement.least_patients
+
+    def summed() -> Iterator[Statistics]:
+        nonlocal total
+        for index, scores in enumerate(each):
+            total = pool([total, scores])
+            covered.update((stratum, records[index].keys[0]) for stratum in np.flatnonzero(scores["samples"]))
+            yield scores
+
+    scored, by_patient = summed(), None
+    if request.is_final:
+        by_patient = PatientScores.of(task, records, scored, CENTRE if request.threshold is None else request.threshold)
+    elif records and (validator := work.validator or task.validator(records, job, model)):
+        work.validator, total, scored = validator, total | torch.no_grad()(validator)(model.eval()), iter(())
+        covered = {(stratum, own.keys[0]) for own in records for stratum in np.unique(own.classes)} if least else set()
+    deque(scored, 0)
+    is_whole = min(Counter(stratum for stratum, _ in covered).values(), default=math.inf) >= least
+    if by_patient:
+        spread.keep(work, request.run, by_patient if is_whole else by_patient.without_strata())
+    return total if is_whole else task.without_strata(total)
 
 
 @lru_cache(maxsize=1)

@@ -1,8 +1,9 @@
 """One job's data at one site, found, decoded and split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from fedward.core.job import Job
 from fedward.core.messages import FailureCode
@@ -16,7 +17,7 @@ from fedward.site.home import Home
 from fedward.site.settings import SiteSettings, default_cache, read_site_settings
 from fedward.site.splits import Side, pinned_fractions, split_independently, split_records
 from fedward.site.units import count_patients
-from fedward.tasks.base import Feed
+from fedward.tasks.base import Feed, Validator
 from fedward.tasks.data import SYNTHETIC_MARKER, Record, Source
 from fedward.tasks.synthetic import write_site
 
@@ -32,6 +33,7 @@ class Placement:
     quick: bool
     policy: Policy
     least_patients: int
+    simulated: bool
 
 
 @dataclass
@@ -42,7 +44,12 @@ class Workload:
     parts: dict[Side, list[Record]]
     columns: tuple[str, ...]
     has_patient_ids: bool
+    state: Path
     feed: Feed | None = None
+    validator: Validator | None = None
+
+    def records(self, side: Side | Literal["all"]) -> list[Record]:
+        return [record for records in self.parts.values() for record in records] if side == "all" else self.parts[side]
 
     def refusal(self) -> FailureCode | None:
         plan, least = self.plan, self.placement.least_patients
@@ -66,7 +73,8 @@ def find_placement(name: str, home: Home, job: Job) -> Placement:
         settings.source(job.task, home.settings_file.parent),
         0 if home.simulated else settings.policy.least_patients,
     )
-    return Placement(source, cache_folder(settings, home), threads, settings.device, quick, settings.policy, least)
+    cache = cache_folder(settings, home)
+    return Placement(source, cache, threads, settings.device, quick, settings.policy, least, home.simulated)
 
 
 def cache_folder(settings: SiteSettings, home: Home) -> Path:
@@ -89,18 +97,28 @@ def load_workload(name: str, home: Home, job: Job, placement: Placement, check: 
     dataset = open_dataset(job, placement.source, name, placement.cache, placement.threads, check)
     if home.simulated or not job.privacy:  # a job's labelling can empty a data set, so a private site does not tell
         dataset.require_samples(placement.source)
-    fractions, least = (job.validation_fraction, job.test_fraction), placement.least_patients
     if home.simulated:
-        secret, folder = f"seed:{job.seed}".encode(), dataset_folder(placement.cache, job.task, placement.source)
+        parts = simulated_split(dataset.records, job, placement.cache, placement.source)
     else:
-        secret, folder = home.secret(), home.state / "splits" / job.task
-        fractions = pinned_fractions(folder, fractions)
-    if job.privacy:
-        parts = split_independently(dataset.records, secret, *fractions)
-    else:
-        parts = split_records(dataset.records, secret, *fractions, folder, max(least, 1))
-        if left_out := len(dataset.records) - sum(map(len, parts.values())):
-            log.warning("%s leaves out %d records that would tie two sides of its split together.", name, left_out)
-        parts = {side: records if count_patients(records) >= least else [] for side, records in parts.items()}
+        folder = home.state / "splits" / job.task
+        fractions = pinned_fractions(folder, (job.validation_fraction, job.test_fraction))
+        parts = _split(dataset.records, job, home.secret(), fractions, folder, placement.least_patients)
+    if left_out := len(dataset.records) - sum(map(len, parts.values())):
+        log.warning("%s leaves out %d records that would tie two sides of its split together.", name, left_out)
+    if not job.privacy:
+        parts = {side: own if count_patients(own) >= placement.least_patients else [] for side, own in parts.items()}
     has_ids = all(record.patient is not None for record in dataset.records)
-    return Workload(job, plan_for(job), placement, parts, dataset.columns, has_ids)
+    return Workload(job, plan_for(job), placement, parts, dataset.columns, has_ids, home.state)
+
+
+def simulated_split(records: Sequence[Record], job: Job, cache: Path, source: Source) -> dict[Side, list[Record]]:
+    fractions, folder = (job.validation_fraction, job.test_fraction), dataset_folder(cache, job.task, source)
+    return _split(records, job, f"seed:{job.seed}".encode(), fractions, folder, 1)
+
+
+def _split(
+    records: Sequence[Record], job: Job, secret: bytes, fractions: tuple[float, float], folder: Path, least: int
+) -> dict[Side, list[Record]]:
+    if job.privacy:
+        return split_independently(records, secret, *fractions)
+    return split_records(records, secret, *fractions, folder, max(least, 1))

@@ -1,1 +1,1 @@
-"""Federations in one process."""
+"""Federations in one process, and studies made of them."""

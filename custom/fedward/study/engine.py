@@ -1,17 +1,25 @@
 """The in-process engine: the same loop and the same sites, with calls in place of a network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fedward.core.job import Job
-from fedward.report.run_folder import RunFolder
+from fedward.core.messages import Failure, Reply, Request, Summary
+from fedward.privacy.plan import plan_for
+from fedward.privacy.policy import Policy
+from fedward.report.run_folder import RunFolder, collect_site_models
 from fedward.server.history import History
 from fedward.server.inbox import Inbox
 from fedward.server.loop import RoundLoop
+from fedward.site.hardware import share_of_cores
 from fedward.site.home import Home
 from fedward.site.settings import FILE_NAME, SiteSettings, write_site_settings
 from fedward.site.site import Site
+from fedward.site.splits import SIDES, Side
+from fedward.site.workload import Placement, Workload
+from fedward.tasks.data import Record, Source
 
 
 class LocalFederation:
@@ -25,16 +33,61 @@ class LocalFederation:
 
     def ask(self, inbox: Inbox) -> None:
         for name, request in inbox.requests.items():
-            inbox.accept(name, self.sites[name].answer(request))
+            inbox.accept(name, self.sites[name].answer(request) if name in self.sites else Failure(code="settings"))
         inbox.close()
 
+    def states(self) -> dict[str, Path]:
+        return {name: site.home.state for name, site in self.sites.items()}
 
-def run_in_process(job: Job, settings: SiteSettings, out: Path, backbone_weights: Path | None = None) -> History:
+
+class PreparedSite(Site):
+    """A site that is handed its records, already split."""
+
+    def __init__(
+        self, name: str, state: Path, placement: Placement, parts: Mapping[Side, list[Record]], columns: tuple[str, ...]
+    ) -> None:
+        super().__init__(name, Home(state / FILE_NAME, state, simulated=True), name)
+        self._placement, self._parts, self._columns = placement, {side: parts.get(side, []) for side in SIDES}, columns
+
+    def answer(self, request: Request, aborted: Callable[[], bool] = lambda: False) -> Reply:
+        reply = super().answer(request, aborted)
+        if isinstance(reply, Summary) and not self._parts["train"]:  # or privacy's noised count would make it train
+            samples = {side: sum(record.samples for record in records) for side, records in self._parts.items()}
+            return reply.model_copy(update={"samples": samples, "statistics": {}})
+        return reply
+
+    def _place(self, job: Job) -> Placement:
+        return self._placement
+
+    def _load(self, job: Job, placement: Placement, check: Callable[[], None]) -> Workload:
+        has_ids = all(record.patient is not None for records in self._parts.values() for record in records)
+        return Workload(job, plan_for(job), placement, self._parts, self._columns, has_ids, self.home.state)
+
+
+@contextmanager
+def prepared_federation(
+    sites: Mapping[str, Mapping[Side, list[Record]]],
+    source: Source,
+    columns: tuple[str, ...],
+    threads: int | None = None,
+    device: str = "auto",
+) -> Iterator[LocalFederation]:
+    with TemporaryDirectory(prefix="fedward-") as temporary:
+        root = Path(temporary)
+        placement = Placement(source, root, threads or share_of_cores(), device, False, Policy(), 0, simulated=True)
+        yield LocalFederation(
+            [PreparedSite(name, root / str(n), placement, sites[name], columns) for n, name in enumerate(sites)]
+        )
+
+
+def run_in_process(job: Job, settings: SiteSettings, out: Path, weights: Path | None = None) -> History:
     with TemporaryDirectory(prefix="fedward-") as temporary:
         file = Path(temporary) / FILE_NAME
         write_site_settings(file, settings)
-        sites = [
-            Site(name, Home(file, file.with_name(str(index)), simulated=True), job.name)
-            for index, name in enumerate(settings.sites)
-        ]
-        return RoundLoop(job, LocalFederation(sites), RunFolder(out), backbone_weights).run()
+        homes = (Home(file, file.with_name(str(index)), simulated=True) for index in range(len(settings.sites)))
+        federation = LocalFederation(
+            [Site(name, home, job.name) for name, home in zip(settings.sites, homes, strict=True)]
+        )
+        history = RoundLoop(job, federation, RunFolder(out), weights).run()
+        collect_site_models(federation.states(), history, out)
+        return history

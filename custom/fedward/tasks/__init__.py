@@ -7,7 +7,8 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from fedward.core.errors import UserError, suggestion
+from fedward.core import plugins
+from fedward.core.errors import UserError, needing_extra, suggestion
 from fedward.core.job import Job
 from fedward.core.settings import key_name, parse
 
@@ -21,20 +22,23 @@ TASKS = {
 }
 
 
+def task_names() -> list[str]:
+    """Ours, then those of installed plugins, which cannot replace ours."""
+    return list({**TASKS, **plugins.installed(plugins.TASKS)})
+
+
 @cache
 def get_task(name: str) -> Task:
-    if name.lower() not in TASKS:
-        raise UserError(f"There is no task '{name}'. {suggestion(name, TASKS)}")
-    try:
-        return resolve_name(TASKS[name.lower()])()
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"The {name} task needs the package '{error.name}'. In fedward's folder, run: pip install '.[{name}]'"
-        ) from error
+    if (key := name.lower()) in TASKS:
+        with needing_extra(key, f"The {key} task"):
+            return resolve_name(TASKS[key])()
+    if key not in task_names():
+        raise UserError(f"There is no task '{name}'. {suggestion(name, task_names())}")
+    return plugins.load(plugins.installed(plugins.TASKS)[key])()
 
 
 def parse_job(values: Mapping[str, Any], where: object = "The job") -> Job:
     name = next((value for key, value in values.items() if key_name(key) == "task"), None)
     if not isinstance(name, str):
-        raise UserError(f"{where} needs the key 'task'. Choose from: {', '.join(TASKS)}.")
+        raise UserError(f"{where} needs the key 'task'. Choose from: {', '.join(task_names())}.")
     return parse(get_task(name.strip()).job_type, values, where)

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedward.core import plugins
+from fedward.core.errors import UserError
 from fedward.core.job import Job
 from fedward.core.messages import Metrics, Statistics, Summary
 from fedward.tasks.cache import Cache
@@ -18,6 +20,9 @@ JobType = TypeVar("JobType", bound=Job)
 SourceType = TypeVar("SourceType", bound=Source)
 RecordType = TypeVar("RecordType", bound=Record)
 ModelType = TypeVar("ModelType", bound=nn.Module)
+
+CENTRE = 0.5
+"""The threshold where none was chosen, and that of centred scores."""
 
 
 class Batch(NamedTuple):
@@ -40,6 +45,21 @@ class Feed(NamedTuple):
     """Where a sample is more than one row."""
 
 
+Validator = Callable[[Any], Statistics]
+"""From a model to its pooled scores on fixed records."""
+
+
+class Portable(NamedTuple):
+    """A model with its normalisation inside, from raw values to probabilities."""
+
+    network: nn.Module
+    example: torch.Tensor
+    takes: str
+    gives: str
+    free_axes: tuple[str | None, ...] = ("batch",)
+    """The names of the input's first axes, where they may have any length."""
+
+
 class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
     job_type: type[JobType]
     source_type: type[SourceType]
@@ -51,6 +71,13 @@ class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
     """The length of each vector that `score` returns. One of them, `samples`, counts each stratum."""
     score_width: ClassVar[int]
     """The length of a row of `score_rows`."""
+    class_names: ClassVar[tuple[str, ...]] = ()
+    """The strata that `samples` counts."""
+
+    @property
+    def interval_metrics(self) -> tuple[str, ...]:
+        """Those that get a 95% interval. Each lies between 0 and 1."""
+        return (self.headline,)
 
     @abstractmethod
     def read(self, source: SourceType, job: JobType, cache: Cache) -> Dataset:
@@ -94,6 +121,32 @@ class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
     def preprocessing(self, job: JobType, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """How inputs are prepared, for the model file."""
 
+    def predict(self, source: SourceType, job: JobType, model: ModelType, threshold: float, out: Path) -> None:
+        """Write pictures and tables of the model's outputs on unlabelled data."""
+        raise UserError(f"The {job.task} task does not implement `predict`.")
+
+    def synthesize_signatures(self, folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
+        """As `synthesize`, but what marks a class is mostly each patient's own, so a leaking split flatters."""
+        raise UserError("Only the seizure task has synthetic data with a signature for each patient.")
+
+    def portable(self, job: JobType, model: ModelType) -> Portable:
+        raise UserError(f"The {job.task} task does not implement `portable`, so its models cannot be exported.")
+
+    def validator(self, records: Sequence[RecordType], job: JobType, model: ModelType) -> Validator | None:
+        """A faster way to the sum of `score`, which a site keeps from round to round."""
+        return None
+
+    def centred(self, scores: Statistics, threshold: float) -> Statistics:
+        """Scores that give at CENTRE what these give at `threshold`."""
+        return scores
+
+    def roc(self, scores: Statistics) -> np.ndarray | None:
+        """A row of specificities, and one of sensitivities."""
+        return None
+
+    def named_classes(self, counts: np.ndarray) -> dict[str, int]:
+        return {name: round(count) for name, count in zip(self.class_names, counts, strict=False)}
+
     def backbone(self, job: JobType) -> str | None:
         """The timm name of the model's backbone."""
         return None
@@ -124,10 +177,16 @@ class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
         """At the server: store federation-wide statistics in the initial model's buffers."""
 
     def choose_threshold(self, validation: Statistics) -> float:
-        return 0.5
+        return CENTRE
 
     def merit(self, metrics: Metrics) -> float | None:
         return metrics[self.headline]
+
+
+def plugged_network(job: Job) -> nn.Module | None:
+    """The job's network, if another package provides it."""
+    point = None if job.model in job.MODELS else plugins.models_of(job.task).get(job.model)
+    return plugins.load(point)(job) if point else None
 
 
 def steps_per_epoch(samples: int, batch_size: int | None) -> int:
@@ -137,6 +196,15 @@ def steps_per_epoch(samples: int, batch_size: int | None) -> int:
 def shuffled_batches(samples: int, batch_size: int | None, rng: np.random.Generator) -> list[np.ndarray]:
     """Near-equal batches: a tiny last one would take a noisy step, and BatchNorm refuses a single sample."""
     return np.array_split(rng.permutation(samples), steps_per_epoch(samples, batch_size))
+
+
+def shuffled_feed(
+    samples: int, batch_size: int | None, take: Callable[[np.ndarray, np.random.Generator], Batch]
+) -> Feed:
+    def epoch(rng: np.random.Generator) -> Iterator[Step]:
+        return ([take(indices, rng)] for indices in shuffled_batches(samples, batch_size, rng))
+
+    return Feed(steps_per_epoch(samples, batch_size), epoch, take)
 
 
 def device_of(model: nn.Module) -> torch.device:

@@ -1,7 +1,9 @@
 """Metrics of a binary classifier from score histograms, which add up across sites."""
 
+from functools import lru_cache
+
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from fedward.core.messages import Statistics
 from fedward.tasks.base import ratio
@@ -58,6 +60,29 @@ def binary_metrics(scores: Statistics, threshold: float, prefix: str = "") -> di
         "positives": round(p),
     }
     return {prefix + name: value for name, value in metrics.items()}
+
+
+def centred(histogram: np.ndarray, threshold: float) -> np.ndarray:
+    """Moved along the logit until the threshold lies at one half. No count changes sides."""
+    return np.bincount(_moved_bins(threshold), histogram, minlength=BINS)
+
+
+@lru_cache(maxsize=16)
+def _moved_bins(threshold: float) -> np.ndarray:
+    cut, middle = min(int(np.searchsorted(EDGES, threshold)), BINS - 1), np.searchsorted(EDGES, 0.5)
+    logits = logit(np.maximum(EDGES, 1e-300))
+    moved = np.searchsorted(logits, logits + (logits[middle] - logits[cut]) + 1e-9, side="right") - 1
+    return np.where(np.arange(BINS) < cut, moved.clip(0, middle - 1), moved.clip(middle, BINS - 1))
+
+
+def roc_points(scores: Statistics) -> np.ndarray | None:
+    """At most 101 points, evenly spread along the curve."""
+    rates = np.array([np.append(_at_or_above(scores[name]), 0)[::-1] for name in ("negatives", "positives")], float)
+    if not rates[:, -1].all():
+        return None
+    rates /= rates[:, -1:]
+    chosen = np.unique(np.searchsorted(rates.sum(0), np.linspace(0, 2, 101)).clip(max=BINS))
+    return np.array([1 - rates[0, chosen], rates[1, chosen]]).round(4)
 
 
 def best_threshold(scores: Statistics, goal: str) -> float:

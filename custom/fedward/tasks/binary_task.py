@@ -1,6 +1,6 @@
 """What tasks with two classes share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -21,6 +21,15 @@ class BinaryTask(Task[JobType, SourceType, RecordType, ModelType]):
     threshold_goal: ClassVar[str]
     score_width = 2 * len(_COARSE_STARTS)
 
+    def summarize(self, records: Sequence[RecordType], job: JobType) -> Statistics:
+        return pool({"classes": np.bincount(record.classes, minlength=2)} for record in records)
+
+    def summary_width(self, columns: Sequence[str]) -> int:
+        return 2
+
+    def summary_rows(self, record: RecordType, job: JobType, columns: Sequence[str]) -> np.ndarray:
+        return np.eye(2)[record.classes]
+
     def class_counts(self, summaries: Mapping[str, Summary], job: JobType) -> np.ndarray:
         """The federation's training samples of each class, or numbers in that ratio. A site may have only one class."""
         pooled = pool(summary.statistics for summary in summaries.values())
@@ -33,6 +42,13 @@ class BinaryTask(Task[JobType, SourceType, RecordType, ModelType]):
 
     def choose_threshold(self, validation: Statistics) -> float:
         return binary.best_threshold(validation, self.threshold_goal)
+
+    def centred(self, scores: Statistics, threshold: float) -> Statistics:
+        histograms = [name for name in scores if name.endswith(("negatives", "positives"))]
+        return scores | {name: binary.centred(scores[name], threshold) for name in histograms}
+
+    def roc(self, scores: Statistics) -> np.ndarray | None:
+        return binary.roc_points(scores)
 
     def merit(self, metrics: Metrics) -> float | None:
         """The loss settles ties, which are common on little data, and ranks rounds where validation has one class."""

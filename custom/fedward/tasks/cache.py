@@ -51,6 +51,16 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Excerpt(Entry):
+    """Some of an entry's rows, held in memory."""
+
+    arrays: dict[str, np.ndarray]
+
+    def read(self, name: str, rows: slice | None = None) -> np.ndarray:
+        return self.arrays[name][rows or slice(None)]
+
+
+@dataclass(frozen=True)
 class Cache:
     """Belongs to one data set. `workers` threads decode, and `check` raises when the work is no longer wanted."""
 
@@ -107,6 +117,11 @@ class Cache:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def content_hash(array: np.ndarray) -> str:

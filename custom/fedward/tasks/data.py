@@ -1,10 +1,12 @@
 """A site's data once read: records that point into the cache."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import Field
 
 from fedward.core.errors import UserError, some_of
@@ -46,6 +48,25 @@ class Record:
     def keys(self) -> tuple[str, ...]:
         """All that ties it to other records, the widest first."""
         return self.links if self.patient is None else (f"patient:{self.patient.casefold()}", *self.links)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Each sample's class, as an index into the task's `class_names`."""
+        return np.zeros(self.samples, int)
+
+    @property
+    def episodes(self) -> list[Hashable]:
+        """For each sample, the occasion that it shows, such as a video or the time before one seizure."""
+        return [self.links[0] if self.links else self.entry.path] * self.samples
+
+    def divided(self, parts: np.ndarray) -> dict[int, Self]:
+        """A record for each of the numbers in `parts`, which has one for each sample."""
+        if (parts == parts[0]).all():
+            return {int(parts[0]): self}
+        return self._divided({int(part): parts == part for part in np.unique(parts)})
+
+    def _divided(self, masks: dict[int, np.ndarray]) -> dict[int, Self]:
+        raise UserError("This task's records cannot be cut into their samples. Split by patient.")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Decoding image files, and normalising them for a network."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,19 @@ from PIL import Image, ImageOps
 from fedward.core.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
 MOST_PIXELS = 64_000_000
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit is lower, and refuses
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def open_image(path: Path) -> Image.Image:
@@ -27,7 +34,9 @@ def open_image(path: Path) -> Image.Image:
         with Image.open(path) as file:
             _check_size(path, *file.size)
             return ImageOps.exif_transpose(file)
-    except (OSError, ValueError, SyntaxError, IndexError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise UserError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels.") from error
+    except (OSError, ValueError, SyntaxError, IndexError) as error:
         raise UserError(f"{path} is not a readable image ({error}). Replace it or remove it.") from error
 
 

@@ -1,14 +1,16 @@
 """A manifest: one table that lists a site's files, with a patient and a label for each."""
 
-from collections.abc import Collection, Mapping
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from fedward.core.errors import UserError
-from fedward.core.files import unwrapped, visible_entries
-from fedward.core.tables import LINE, column_name, read_table
+from fedward.core.files import unwrapped, visible_entries, visible_files
+from fedward.core.tables import LINE, column_name, is_table, read_table
 
-MANIFEST_NAMES = ("manifest.csv", "manifest.tsv")
+MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 PATIENT_ALIASES = dict.fromkeys(["patient_id", "patientid", "subject", "subject_id"], "patient")
 MANIFEST_ALIASES = PATIENT_ALIASES | dict.fromkeys(["image", "image_path", "file", "filename", "file_path"], "path")
 
@@ -45,6 +47,23 @@ def read_manifest(
                 f"{path}, lines {first[LINE]} and {row[LINE]} list {row['path'].name} with another patient or {label}."
             )
     return [by_file[file] for file in sorted(by_file)]
+
+
+def unlabelled_files(
+    path: Path, wanted: Callable[[Path], bool], skips_folder: Callable[[str], bool]
+) -> dict[Path, Path]:
+    """A file, those that a table lists, or those below a folder, each with a distinct name for its outputs."""
+    if path.is_file() and is_table(path) and not wanted(path):
+        files = sorted({listed_file(path, row, "path") for row in read_table(path, ["path"], MANIFEST_ALIASES).rows()})
+    else:
+        files = list(filter(wanted, visible_files(path, skips_folder) if path.is_dir() else [path]))
+    if not files:
+        raise UserError(f"{path} holds nothing that this model can take.")
+    files = [Path(os.path.normpath(file)) for file in files]
+    root, stems = os.path.commonpath([file.parent for file in files]), Counter(file.with_suffix("") for file in files)
+    return {
+        file: (file if stems[file.with_suffix("")] > 1 else file.with_suffix("")).relative_to(root) for file in files
+    }
 
 
 def class_names(own: Mapping[str, int]) -> dict[str, int]:

@@ -11,9 +11,12 @@ from fedward.tasks.data import SYNTHETIC_MARKER
 PATIENTS = 12
 
 
-def write_site(task: str, folder: Path, index: int, seed: int, patients: int = PATIENTS) -> None:
+def write_site(
+    task: str, folder: Path, index: int, seed: int, patients: int = PATIENTS, signature: bool = False
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    get_task(task).synthesize(folder, index, patients, generator("synthetic", seed, index))
+    write = get_task(task).synthesize_signatures if signature else get_task(task).synthesize
+    write(folder, index, patients, generator("synthetic", seed, index))
     write_text(folder / SYNTHETIC_MARKER, "fedward generated this data. It shows no real patient.\n")
 
 

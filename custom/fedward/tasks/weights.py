@@ -3,8 +3,12 @@
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
 
+from fedward.core.errors import some_of
 from fedward.core.messages import Weights
+
+_NORMALISATIONS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 
 
 def get_weights(model: nn.Module) -> dict[str, np.ndarray]:
@@ -13,3 +17,16 @@ def get_weights(model: nn.Module) -> dict[str, np.ndarray]:
 
 def set_weights(model: nn.Module, weights: Weights) -> None:
     model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+
+
+def misfit(weights: Weights, model: nn.Module) -> str | None:
+    """Why a file's weights cannot be this model's."""
+    shapes = {(name, tuple(tensor.shape)) for name, tensor in model.state_dict().items()}
+    if wrong := sorted({name for name, _ in shapes ^ {(name, array.shape) for name, array in weights.items()}}):
+        return f"they differ in {some_of(wrong, 2)}"
+    return next((f"{name} is not finite" for name, array in weights.items() if not np.isfinite(array).all()), None)
+
+
+def normalisation_names(model: nn.Module) -> list[str]:
+    layers = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, _NORMALISATIONS)]
+    return [f"{name}.{key}" for name, layer in layers for key in layer.state_dict()]

@@ -24,6 +24,7 @@ MOST_ATTEMPTS_WITHOUT_PROGRESS = 5
 MOST_RETURNS_OF_A_SITE = 10
 SECONDS_FOR_SITES_TO_RETURN = 90
 _SECONDS_BETWEEN_POLLS = 1
+_NO_SITE = "No site is connected. Each site's admin can run `fedward site check`."
 
 
 def submit(job: Job, weights: Path | None, kit: Path, out: Path, with_code: bool = False) -> History:
@@ -33,6 +34,14 @@ def submit(job: Job, weights: Path | None, kit: Path, out: Path, with_code: bool
         export_job(job, folder, weights, with_code)
         write_text(folder / "app" / "config" / SUBMISSION_FILE, uuid.uuid4().hex)
         return _Submission(admin, folder, out).see_through()
+
+
+def connected_sites(kit: Path) -> list[str]:
+    with closing(Admin(kit)) as admin:
+        admin.connect()
+        if not (sites := sorted(admin.live_sites())):
+            raise UserError(_NO_SITE)
+        return sites
 
 
 class _Submission:
@@ -63,7 +72,7 @@ class _Submission:
         while not ((live := self.admin.live_sites()) and self.sites <= live) and time.monotonic() < gives_up:
             time.sleep(_SECONDS_BETWEEN_POLLS)
         if not (live or self.sites):
-            raise UserError("No site is connected. Each site's admin can run `fedward site check`.")
+            raise UserError(_NO_SITE)
         log.info("Connected sites: %s", ", ".join(sorted(live)) or "none")
         self.sites |= live
 

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fedward.tasks.cache import Cache, Decoded, Entry, content_hash
+from fedward.tasks.cache import Cache, Decoded, Entry, Excerpt, content_hash
 from fedward.tasks.data import Dataset, Notes, Record
-from fedward.tasks.pain.clips import Clip, Unusable
+from fedward.tasks.pain.clips import Clip
 from fedward.tasks.pain.consent import match_patients, withdrawn_ids
 from fedward.tasks.pain.job import PainJob, PainSource
 from fedward.tasks.pain.layouts import CLASS_NAMES, find_clips
+from fedward.tasks.video import Unusable
 
 _COUNTS = ("frames", "no_face", "several_faces", "used")
 
@@ -23,6 +24,22 @@ class Faces(Record):
     name: str
     labels: np.ndarray
     is_video: bool
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.labels
+
+    def _divided(self, masks: dict[int, np.ndarray]) -> dict[int, Self]:
+        faces = self.pixels()
+        return {
+            part: replace(
+                self,
+                entry=Excerpt(self.entry.path, {}, {"faces": faces[mask]}),
+                samples=int(mask.sum()),
+                labels=self.labels[mask],
+            )
+            for part, mask in masks.items()
+        }
 
     def pixels(self, rows: slice | None = None) -> np.ndarray:
         return self.entry.read("faces", rows)

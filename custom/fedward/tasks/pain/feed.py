@@ -1,11 +1,11 @@
 """Augmented training batches of faces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from fedward.tasks.base import Batch, Feed, Step, shuffled_batches, steps_per_epoch
+from fedward.tasks.base import Batch, Feed, shuffled_feed
 from fedward.tasks.pain.data import Faces
 from fedward.tasks.pain.framing import GREY
 from fedward.tasks.pain.job import PainJob
@@ -24,10 +24,7 @@ def face_feed(records: Sequence[Faces], job: PainJob, device: torch.device) -> F
         pixels = mirrored_and_shifted(faces[indices], rng) if job.augment else faces[indices]
         return Batch(face_input(torch.from_numpy(pixels).to(device)), torch.from_numpy(labels[indices]).to(device))
 
-    def epoch(rng: np.random.Generator) -> Iterator[Step]:
-        return ([take(indices, rng)] for indices in shuffled_batches(len(labels), job.batch_size, rng))
-
-    return Feed(steps_per_epoch(len(labels), job.batch_size), epoch, take)
+    return shuffled_feed(len(labels), job.batch_size, take)
 
 
 def mirrored_and_shifted(faces: np.ndarray, rng: np.random.Generator) -> np.ndarray:

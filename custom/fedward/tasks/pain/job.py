@@ -19,8 +19,11 @@ class PainJob(Job):
         "rounds": 10, "lr": 0.005, "schedule": "cosine", "image_size": 32, "patience": None, "quick": {},
     })  # fmt: skip
 
+    MODELS = ("cnn", "resnet50", "convnext")
+    INHERITED = (*Job.INHERITED, "backbone", "image_size")
+
     task: Annotated[Literal["pain"], AnyCase] = default("task", "pain")
-    model: Annotated[Literal["cnn", "resnet50", "convnext"], AnyCase] = default("model", "cnn")
+    model: Annotated[str, AnyCase] = default("model", "cnn")
     pretrained: bool = default("pretrained", True)
     rounds: int = default("rounds", 20)
     local_epochs: int = default("local_epochs", 3)
@@ -50,7 +53,7 @@ class PainJob(Job):
 
     @model_validator(mode="after")
     def _fits_the_backbone(self) -> Self:
-        if self.model != "cnn" and self.side % 32:
+        if self.model in ("resnet50", "convnext") and self.side % 32:
             raise ValueError(f"image_size must be a multiple of 32 for {self.model}, or it would not see the chin")
         return self
 

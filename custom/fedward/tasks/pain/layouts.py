@@ -7,10 +7,10 @@ from fedward.core.errors import UserError
 from fedward.core.files import subfolder, unwrapped, visible_files
 from fedward.core.tables import LINE
 from fedward.tasks.data import Notes
-from fedward.tasks.images import is_image
+from fedward.tasks.images import is_image, is_video
 from fedward.tasks.manifest import class_of, find_manifest, read_manifest
 from fedward.tasks.pain import biovid, unbc
-from fedward.tasks.pain.clips import VIDEO_SUFFIXES, Clip, Photograph, Video
+from fedward.tasks.pain.clips import Clip, Photograph, Video
 from fedward.tasks.pain.job import PainJob
 from fedward.tasks.pain.openface import OpenFaceClip, is_openface_table
 
@@ -35,7 +35,7 @@ def _listed(manifest: Path, gone: Collection[str]) -> list[Clip]:
             raise UserError(f"{manifest} names no patients. Without them one person would be trained and tested on.")
         if is_image(path):
             clips.append(Photograph(path, row["patient"], label))
-        elif path.suffix.lower() in VIDEO_SUFFIXES:
+        elif is_video(path):
             clips.append(Video(path, row["patient"], label))
         elif is_openface_table(path) or row["patient"].casefold() in gone:
             clips.append(OpenFaceClip(path, row["patient"], label))
@@ -50,7 +50,7 @@ def _listed(manifest: Path, gone: Collection[str]) -> list[Clip]:
 def _by_name(root: Path, job: PainJob, notes: Notes) -> tuple[list[Clip], list[Clip]]:
     """BioVid's videos, or OpenFace's output for BioVid or UNBC, whose names say what they show."""
     files = visible_files(root, lambda name: name.endswith("_aligned") or name.lower() == "frame_labels")
-    tables, videos = list(filter(is_openface_table, files)), [f for f in files if f.suffix.lower() in VIDEO_SUFFIXES]
+    tables, videos = list(filter(is_openface_table, files)), list(filter(is_video, files))
     index = next((file for file in files if file.name.lower() == "samples.csv"), None)
     samples = biovid.read_samples([*videos, *tables], index, job, notes)
     clips: list[Clip] = []

@@ -3,14 +3,17 @@
 from abc import ABC, abstractmethod
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
 from fedward.tasks.backbones import create_backbone
-from fedward.tasks.pain.framing import CONTRAST, GREY
+from fedward.tasks.base import device_of, plugged_network
+from fedward.tasks.pain.framing import CONTRAST, GREY, oval
 from fedward.tasks.pain.job import PainJob
 
 DEFAULT_BACKBONES = {"resnet50": "resnet50", "convnext": "convnext_tiny"}
+SCORING_BATCH = 32
 
 
 class PainNetwork(nn.Module, ABC):
@@ -67,13 +70,54 @@ class BackboneClassifier(PainNetwork):
         return self.head(self.backbone.forward_head(maps))
 
 
+class Plugged(PainNetwork):
+    """Another package's network, from standardised faces to two logits. Grad-CAM then looks at the pixels."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def maps(self, faces: torch.Tensor) -> torch.Tensor:
+        return faces
+
+    def classify(self, maps: torch.Tensor) -> torch.Tensor:
+        return self.net(maps)
+
+
+class FaceScorer(nn.Module):
+    """From aligned grey crops to probabilities: `framing.standardised` in operations that ONNX has."""
+
+    inside: torch.Tensor
+
+    def __init__(self, model: PainNetwork, side: int) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("inside", torch.from_numpy(oval(side)).float())
+
+    def forward(self, crops: torch.Tensor) -> torch.Tensor:
+        def mean(values: torch.Tensor) -> torch.Tensor:
+            return (values * self.inside).sum((2, 3), keepdim=True) / self.inside.sum()
+
+        centred = crops - mean(crops)
+        faces = (GREY + CONTRAST * centred / mean(centred**2).sqrt().clamp(min=1)).round().clamp(0, 255)
+        return self.model((faces - GREY) / CONTRAST * self.inside).softmax(1)[:, 1]
+
+
 def backbone_name(job: PainJob) -> str | None:
-    return None if job.model == "cnn" else job.backbone or DEFAULT_BACKBONES[job.model]
+    return job.backbone or DEFAULT_BACKBONES[job.model] if job.model in DEFAULT_BACKBONES else None
 
 
 def build_model(job: PainJob, backbone_weights: Path | None) -> PainNetwork:
-    name = backbone_name(job)
-    return BackboneClassifier(name, backbone_weights) if name else SmallCnn(job.side)
+    if name := backbone_name(job):
+        return BackboneClassifier(name, backbone_weights)
+    return SmallCnn(job.side) if (net := plugged_network(job)) is None else Plugged(net)
+
+
+@torch.no_grad()
+def pain_probabilities(faces: np.ndarray, model: PainNetwork) -> np.ndarray:
+    batches = torch.from_numpy(faces).split(SCORING_BATCH)
+    logits = torch.cat([model(face_input(batch.to(device_of(model)))) for batch in batches])
+    return logits.double().softmax(1)[:, 1].cpu().numpy()
 
 
 def face_input(pixels: torch.Tensor) -> torch.Tensor:

@@ -10,9 +10,10 @@ import numpy as np
 from fedward.core.errors import UserError
 from fedward.core.files import visible_entries
 from fedward.core.tables import has_columns, read_table
-from fedward.tasks.pain.clips import Clip, Frame, Unusable, read_grey
+from fedward.tasks.pain.clips import Clip, Frame, read_grey
 from fedward.tasks.pain.framing import standardised
 from fedward.tasks.pain.unbc import Labels
+from fedward.tasks.video import Unusable
 
 _CLEARLY_SURER = 0.1
 _LEAST_CONFIDENCE = 0.5
@@ -45,7 +46,7 @@ class OpenFaceClip(Clip):
 
     def frames(self, side: int) -> Iterator[Frame]:
         crops, by_frame = {path.stem: path for path in visible_entries(crops_folder(self.path))}, self._candidates()
-        count = max(by_frame, default=0)
+        count, times = max(by_frame, default=0), self._times()
         if self.last and count < self.last:
             raise Unusable(f"video with fewer than {self.last} frames")
         if not isinstance(self.labels, int) and count != len(self.labels):
@@ -57,9 +58,14 @@ class OpenFaceClip(Clip):
                 ]
                 found = [(sure, crop) for sure, crop in found if crop.any()]  # a failed frame is written black
                 clear = len(found) == 1 or (len(found) > 1 and found[0][0] - found[1][0] >= _CLEARLY_SURER)
-                yield Frame(
-                    number, self._label(number), standardised(found[0][1], side) if clear else None, len(found) > 1
-                )
+                face = standardised(found[0][1], side) if clear else None
+                yield Frame(number, self._label(number), face, len(found) > 1, times.get(number))
+
+    def _times(self) -> dict[float, float]:
+        table = read_table(self.path, ["confidence"])
+        return (
+            dict(table.numbers(["frame", "timestamp"]).tolist()) if {"frame", "timestamp"} <= set(table.columns) else {}
+        )
 
     def _label(self, number: int) -> int:
         return self.labels if isinstance(self.labels, int) else int(self.labels[number - 1].pspi() > self.pain_above)

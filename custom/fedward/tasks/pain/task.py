@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fedward.core.messages import Metrics, Statistics, Summary, pool
+from fedward.core.messages import Metrics, Statistics, Summary
 from fedward.tasks import binary
-from fedward.tasks.base import Batch, Feed, device_of
+from fedward.tasks.base import Batch, Feed, Portable, device_of
 from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset
@@ -22,12 +22,12 @@ from fedward.tasks.pain.job import PainJob, PainSource
 from fedward.tasks.pain.models import PainNetwork
 from fedward.tasks.pain.synthetic import write_pain_site
 
-SCORING_BATCH = 32
 LABELS = {
     "f1": "F1",
     "macro_f1": "Macro F1",
     "precision": "Precision",
     "recall": "Recall",
+    "specificity": "Specificity",
     "auroc": "AUROC",
     "samples": "Frames",
     "clip_f1": "F1 by clip",
@@ -42,6 +42,7 @@ class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
     headline = "f1"
     labels = LABELS
     class_names = ("no-pain", "pain")
+    interval_metrics = ("f1", "auroc", "recall", "specificity")
     threshold_goal = "f1"
     score_sizes = binary.score_sizes() | binary.score_sizes("clip_")
 
@@ -56,15 +57,6 @@ class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
 
     def build_model(self, job: PainJob, backbone_weights: Path | None = None) -> PainNetwork:
         return models.build_model(job, backbone_weights)
-
-    def summarize(self, records: Sequence[Faces], job: PainJob) -> Statistics:
-        return pool({"classes": np.bincount(record.labels, minlength=2)} for record in records)
-
-    def summary_width(self, columns: Sequence[str]) -> int:
-        return 2
-
-    def summary_rows(self, record: Faces, job: PainJob, columns: Sequence[str]) -> np.ndarray:
-        return np.eye(2)[record.labels]
 
     def calibrate(self, model: PainNetwork, job: PainJob, summaries: Mapping[str, Summary]) -> None:
         counts = self.class_counts(summaries, job)
@@ -83,11 +75,24 @@ class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
         self, records: Sequence[Faces], job: PainJob, model: PainNetwork, threshold: float | None
     ) -> Iterator[Statistics]:
         for record in records:
-            probabilities = pain_probabilities(record, model)
+            probabilities = models.pain_probabilities(record.pixels(), model)
             scores = binary.score_samples(probabilities, record.labels)
             if record.is_video:
                 scores |= binary.score_samples(probabilities.mean(keepdims=True), record.labels[:1], "clip_")
             yield scores
+
+    def predict(self, source: PainSource, job: PainJob, model: PainNetwork, threshold: float, out: Path) -> None:
+        from fedward.tasks.pain.prediction import predict
+
+        predict(source.path, job, model, threshold, out)
+
+    def portable(self, job: PainJob, model: PainNetwork) -> Portable:
+        return Portable(
+            models.FaceScorer(model, job.side),
+            255 * torch.rand(2, 1, job.side, job.side),
+            takes=f"grey faces, N×1×{job.side}×{job.side}, from 0 to 255, with the eyes where the model card says",
+            gives="each face's probability of pain, N",
+        )
 
     def metrics(self, scores: Statistics, threshold: float) -> Metrics:
         metrics = binary.binary_metrics(scores, threshold)
@@ -102,10 +107,3 @@ class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
             "eyes": [[eye.real, eye.imag] for eye in FRAMED_EYES],
             "normalisation": "each face to mean 0 and deviation 1",
         }
-
-
-@torch.no_grad()
-def pain_probabilities(record: Faces, model: PainNetwork) -> np.ndarray:
-    batches = torch.from_numpy(record.pixels()).split(SCORING_BATCH)
-    logits = torch.cat([model(models.face_input(batch.to(device_of(model)))) for batch in batches])
-    return logits.double().softmax(1)[:, 1].cpu().numpy()

@@ -16,6 +16,12 @@ from fedward.tasks.polyp.metrics import SIZES, size_class
 _FAINT = 32
 
 
+class Frame(Record):
+    @property
+    def classes(self) -> np.ndarray:
+        return np.array([size_class(self.entry.facts["area"])])
+
+
 def read_mask(path: Path) -> np.ndarray:
     """Thresholded at half its range, since JPEG masks ripple around their edges."""
     image = open_image(path)
@@ -64,10 +70,10 @@ def full_size_mask(entry: Entry) -> np.ndarray:
 def read_polyps(path: Path, side: int, cache: Cache) -> Dataset:
     pairs, skipped = find_pairs(path)
     entries = cache.prepare(pairs, partial(decode, side=side), {"image_size": side})
-    records = []
+    records: list[Record] = []
     for pair, entry in zip(pairs, entries, strict=True):
         sequence = [f"sequence:{_scoped_sequence(pair)}"] if pair.sequence else []
-        records.append(Record(entry, 1, pair.patient, (*sequence, f"pixels:{entry.facts['content']}")))
+        records.append(Frame(entry, 1, pair.patient, (*sequence, f"pixels:{entry.facts['content']}")))
     sizes = [size_class(entry.facts["area"]) for entry in entries]
     if not any(sizes):
         skipped["used, but every mask is empty; check how they were saved"] = [pairs[0].mask.name]

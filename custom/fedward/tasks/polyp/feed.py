@@ -9,6 +9,7 @@ from torch.nn import functional
 from fedward.tasks.base import Batch, Feed, Step, shuffled_batches, steps_per_epoch
 from fedward.tasks.data import Record
 from fedward.tasks.images import imagenet_input
+from fedward.tasks.polyp.distortion import distorted
 from fedward.tasks.polyp.job import PolypJob
 
 
@@ -29,6 +30,8 @@ def polyp_feed(records: Sequence[Record], job: PolypJob, device: torch.device) -
         if job.augment:
             samples = [flipped_and_turned(sample, rng) for sample in samples]
         pixels = torch.from_numpy(np.ascontiguousarray(np.stack(samples))).to(device)
+        if job.augment and job.distort:
+            pixels = distorted(pixels, rng)
         return Batch(imagenet_input(pixels[..., :3]), pixels[:, None, :, :, 3] / 255)
 
     def take(indices: np.ndarray, rng: np.random.Generator) -> Batch:

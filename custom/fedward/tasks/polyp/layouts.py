@@ -16,6 +16,7 @@ from fedward.tasks.manifest import find_manifest, listed_file, read_manifest
 
 IMAGE_FOLDERS = ("images", "image", "original")
 MASK_FOLDERS = ("masks", "mask", "ground_truth", "groundtruth")
+SEQUENCE_TABLES = ("sequences.csv", "sequences.xlsx")
 # The last frame of each of CVC-ClinicDB's 29 sequences (Bernal et al. 2015). Its download has no table of them.
 CLINICDB_SEQUENCE_ENDS = (
     25, 50, 67, 78, 103, 126, 151, 177, 199, 205, 227, 252, 277, 297, 317,
@@ -95,13 +96,13 @@ def _by_stem(folder: Path, skipped: Notes) -> dict[str, Path]:
         if is_image(file):
             if (twin := files.setdefault(file.stem.casefold(), file)) != file:
                 raise UserError(f"{twin} and {file.name} have the same name, so their pairing is unclear. Keep one.")
-        elif file.name != SYNTHETIC_MARKER and column_name(file.name) not in (*MASK_FOLDERS, "sequences.csv"):
+        elif file.name != SYNTHETIC_MARKER and column_name(file.name) not in (*MASK_FOLDERS, *SEQUENCE_TABLES):
             skipped["not an image"].append(file.name)
     return files
 
 
 def _sequences(root: Path, images: dict[str, Path]) -> dict[str, str]:
-    table = next((file for file in visible_entries(root) if file.name.lower() == "sequences.csv"), None)
+    table = next((file for file in visible_entries(root) if file.name.lower() in SEQUENCE_TABLES), None)
     if table is None:
         return _clinicdb_sequences(root, images)
     sequences: dict[str, str] = {}

@@ -1,6 +1,5 @@
 """The polyp networks. Each returns a list of logit maps that are all supervised; the last is the prediction."""
 
-import math
 from pathlib import Path
 
 import torch
@@ -8,27 +7,26 @@ from torch import nn
 from torch.nn import functional
 
 from fedward.tasks.backbones import Pyramid
+from fedward.tasks.base import plugged_network
 from fedward.tasks.polyp import caranet
 from fedward.tasks.polyp.job import PolypJob
+from fedward.tasks.polyp.layers import block
+from fedward.tasks.polyp.transformer import TransformerSegmenter
 
-DEFAULT_BACKBONES = {"convnext": "convnext_tiny", "caranet": "res2net101d"}
+DEFAULT_BACKBONES = {"dino": "vit_small_patch14_dinov2", "convnext": "convnext_tiny", "caranet": "res2net101d"}
 
 
 class LightDecoder(nn.Module):
-    """A top-down feature pyramid. GroupNorm keeps no statistics, so nothing in it is tied to one site's scanner."""
+    """A top-down feature pyramid."""
 
     STRIDES = (4, 8, 16, 32)
 
     def __init__(self, backbone: Pyramid, width: int) -> None:
         super().__init__()
-        self.backbone, self.width = backbone, width
-        self.laterals = nn.ModuleList(self._block(channels, 1) for channels in backbone.channels)
-        self.smoothing = nn.ModuleList(self._block(self.width, 3) for _ in self.STRIDES[1:])
-        self.head = nn.Conv2d(self.width, 1, 1)
-
-    def _block(self, inputs: int, size: int) -> nn.Sequential:
-        convolution = nn.Conv2d(inputs, self.width, size, padding=size // 2, bias=False)
-        return nn.Sequential(convolution, nn.GroupNorm(math.gcd(8, self.width // 4), self.width), nn.ReLU(inplace=True))
+        self.backbone = backbone
+        self.laterals = nn.ModuleList(block(channels, width, 1) for channels in backbone.channels)
+        self.smoothing = nn.ModuleList(block(width, width, 3) for _ in self.STRIDES[1:])
+        self.head = nn.Conv2d(width, 1, 1)
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
         *finer, maps = (lateral(level) for lateral, level in zip(self.laterals, self.backbone(images), strict=True))
@@ -49,14 +47,27 @@ class UNet(nn.Module):
         return [self.net(images)]
 
 
+class Plugged(nn.Module):
+    """Another package's network, from normalised images to one map of logits."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
+        return [self.net(images)]
+
+
 def backbone_name(job: PolypJob) -> str | None:
-    return None if job.model == "unet" else job.backbone or DEFAULT_BACKBONES[job.model]
+    return job.backbone or DEFAULT_BACKBONES[job.model] if job.model in DEFAULT_BACKBONES else None
 
 
 def build_model(job: PolypJob, backbone_weights: Path | None) -> nn.Module:
     name = backbone_name(job)
     if name is None:
-        return UNet()
+        return UNet() if (net := plugged_network(job)) is None else Plugged(net)
+    if job.model == "dino":
+        return TransformerSegmenter(name, job.decoder_width, backbone_weights)
     if job.model == "caranet":
         return caranet.CaraNet(Pyramid(name, caranet.STRIDES, backbone_weights))
     return LightDecoder(Pyramid(name, LightDecoder.STRIDES, backbone_weights), job.decoder_width)

@@ -7,21 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
 
 from fedward.core.messages import Metrics, Statistics
-from fedward.tasks.base import Batch, Feed, Task, device_of
+from fedward.tasks.base import Batch, Feed, Portable, Task, device_of
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset, Record, Source
-from fedward.tasks.images import IMAGENET_MEAN, IMAGENET_STD, imagenet_input
+from fedward.tasks.images import IMAGENET_MEAN, IMAGENET_STD
 from fedward.tasks.polyp import metrics, models
 from fedward.tasks.polyp.data import full_size_mask, read_polyps
 from fedward.tasks.polyp.feed import polyp_feed
+from fedward.tasks.polyp.inference import BATCH, Segmenter, predicted_logits, sized
 from fedward.tasks.polyp.job import PolypJob
 from fedward.tasks.polyp.loss import structure_loss
 from fedward.tasks.polyp.synthetic import write_polyp_site
-
-SCORING_BATCH = 8
 
 
 class PolypTask(Task[PolypJob, Source, Record, nn.Module]):
@@ -31,6 +29,8 @@ class PolypTask(Task[PolypJob, Source, Record, nn.Module]):
     labels = metrics.LABELS
     score_sizes = metrics.SCORE_SIZES
     score_width = len(metrics.SCORE_SIZES)
+    class_names = metrics.SIZES
+    interval_metrics = ("dice", "iou")
 
     def read(self, source: Source, job: PolypJob, cache: Cache) -> Dataset:
         return read_polyps(source.path, job.image_size, cache)
@@ -53,13 +53,27 @@ class PolypTask(Task[PolypJob, Source, Record, nn.Module]):
     def score(
         self, records: Sequence[Record], job: PolypJob, model: nn.Module, threshold: float | None
     ) -> Iterator[Statistics]:
-        for start in range(0, len(records), SCORING_BATCH):
-            entries = [record.entry for record in records[start : start + SCORING_BATCH]]
-            pixels = torch.from_numpy(np.stack([entry.read("pixels")[..., :3] for entry in entries]))
-            for entry, logits in zip(entries, model(imagenet_input(pixels.to(device_of(model))))[-1], strict=True):
+        flips = job.flips and threshold is not None  # they would make each round's validation four times as long
+        for start in range(0, len(records), BATCH):
+            entries = [record.entry for record in records[start : start + BATCH]]
+            pixels = [entry.read("pixels")[..., :3] for entry in entries]
+            for entry, logits in zip(entries, predicted_logits(model, pixels, flips), strict=True):
                 truth = full_size_mask(entry)
-                predicted = functional.interpolate(logits[None], truth.shape, mode="bilinear")[0, 0] > 0
-                yield metrics.score_image(predicted.cpu().numpy(), truth)
+                yield metrics.score_image(sized(logits, truth.shape) > 0, truth)
+
+    def predict(self, source: Source, job: PolypJob, model: nn.Module, threshold: float, out: Path) -> None:
+        from fedward.tasks.polyp.prediction import predict
+
+        predict(source.path, job, model, out)
+
+    def portable(self, job: PolypJob, model: nn.Module) -> Portable:
+        return Portable(
+            Segmenter(model, job),
+            255 * torch.rand(2, 3, job.image_size + 8, job.image_size + 24),
+            takes="RGB images of any size, N×3×H×W, from 0 to 255",
+            gives="each pixel's probability of polyp, N×1×H×W",
+            free_axes=("batch", None, "height", "width"),
+        )
 
     def metrics(self, scores: Statistics, threshold: float) -> Metrics:
         return metrics.summarize_scores(scores)

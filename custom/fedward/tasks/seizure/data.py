@@ -15,7 +15,7 @@ from fedward.tasks.seizure.raw import read_recordings
 from fedward.tasks.seizure.recordings import is_recording
 from fedward.tasks.seizure.table_lists import read_clips
 
-_NOT_SOURCE_DATA = ("derivatives", "sourcedata")  # in BIDS, second copies of the recordings
+NOT_SOURCE_DATA = ("derivatives", "sourcedata")  # in BIDS, second copies of the recordings
 
 
 def read_eeg(source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
@@ -46,7 +46,7 @@ def _read(source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
         return read_recordings([clip.path for clip in clips], Lists(clips), source, job, cache)
     if path.is_file() and not is_list(path):
         return read_feature_tables([path], source, cache)
-    files = visible_files(source.folder, lambda name: name in _NOT_SOURCE_DATA)
+    files = visible_files(source.folder, lambda name: name in NOT_SOURCE_DATA)
     recordings = [file for file in files if is_recording(file)]
     lists = read_lists(files, recordings, None if path.is_dir() else path)
     if recordings or lists.listings:

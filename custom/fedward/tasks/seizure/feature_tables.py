@@ -1,15 +1,16 @@
 """Ready-made feature tables: CSV, Parquet or NPZ, with the columns `patient` and `label`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import polars as pl
 
 from fedward.core.errors import UserError, some_of
-from fedward.core.tables import MOST_BYTES, MOST_COLUMNS, column_name, has_columns, read_table
+from fedward.core.tables import MOST_BYTES, MOST_COLUMNS, column_name, has_columns, is_table, read_table
 from fedward.tasks.cache import Cache, Decoded, Entry
 from fedward.tasks.data import Dataset
 from fedward.tasks.manifest import PATIENT_ALIASES, class_names
@@ -40,9 +41,15 @@ class _TableFile:
         return features
 
 
-def is_feature_table(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    return suffix in _BINARY_SUFFIXES or (suffix in (".csv", ".tsv") and has_columns(path, REQUIRED, PATIENT_ALIASES))
+def is_feature_table(path: Path, columns: Sequence[str] = REQUIRED) -> bool:
+    return path.suffix.lower() in _BINARY_SUFFIXES or (is_table(path) and has_columns(path, columns, PATIENT_ALIASES))
+
+
+def read_unlabelled(path: Path, columns: Sequence[str]) -> np.ndarray:
+    if path.suffix.lower() not in _BINARY_SUFFIXES:
+        return read_table(path, columns).numbers(columns, pl.Float32)
+    with _binary_frame(path, columns) as frame:
+        return frame.select(pl.col(columns).cast(pl.Float32)).to_numpy(order="c", writable=True)
 
 
 def read_feature_tables(paths: Sequence[Path], source: SeizureSource, cache: Cache) -> Dataset:
@@ -107,14 +114,7 @@ def _read_text(file: _TableFile) -> Contents:
 
 
 def _read_binary(file: _TableFile) -> Contents:
-    if file.path.stat().st_size > MOST_BYTES:
-        raise UserError(f"{file.path} is over the limit of {MOST_BYTES // 2**30} GiB for a table.")
-    try:
-        frame = _npz_frame(file.path) if file.path.suffix.lower() == ".npz" else pl.read_parquet(file.path, glob=False)
-        frame = frame.drop("__index_level_0__", strict=False)  # pandas's row numbers
-        frame = frame.rename(lambda name: PATIENT_ALIASES.get(column_name(name), column_name(name)))
-        if missing := [name for name in REQUIRED if name not in frame.columns]:
-            raise UserError(f"{file.path} has no column {some_of(missing)}.")
+    with _binary_frame(file.path, REQUIRED) as frame:
         columns = file.features_among(frame.columns)
         if text := [
             name for name in columns if not (frame[name].dtype.is_numeric() or frame[name].dtype == pl.Boolean)
@@ -122,8 +122,30 @@ def _read_binary(file: _TableFile) -> Contents:
             raise UserError(f"{file.path}: the columns {some_of(text)} are not numbers. Name them in ignore_columns.")
         features = frame.select(pl.col(columns).cast(pl.Float32)).to_numpy(order="c")
         return frame["patient"].cast(pl.String), frame["label"].cast(pl.String), columns, features
-    except (pl.exceptions.PolarsError, ValueError, EOFError, BadZipFile) as error:
-        raise UserError(f"Cannot read {file.path} as a table: {str(error).splitlines()[0]}") from error
+
+
+@contextmanager
+def _binary_frame(path: Path, required: Sequence[str]) -> Iterator[pl.DataFrame]:
+    is_npz = path.suffix.lower() == ".npz"
+    try:
+        if _unpacked_bytes(path, is_npz) > MOST_BYTES:
+            raise UserError(f"{path} unpacks to over the limit of {MOST_BYTES // 2**30} GiB for a table.")
+        frame = _npz_frame(path) if is_npz else pl.read_parquet(path, glob=False)
+        frame = frame.drop("__index_level_0__", strict=False)  # pandas's row numbers
+        frame = frame.rename(lambda name: PATIENT_ALIASES.get(column_name(name), column_name(name)))
+        if missing := [name for name in required if name not in frame.columns]:
+            raise UserError(f"{path} has no column {some_of(missing)}.")
+        yield frame
+    except (pl.exceptions.PolarsError, ValueError, EOFError, BadZipFile, MemoryError) as error:
+        raise UserError(f"Cannot read {path} as a table: {str(error).splitlines()[0]}") from error
+
+
+def _unpacked_bytes(path: Path, is_npz: bool) -> int:
+    if is_npz:
+        with ZipFile(path) as archive:
+            return sum(part.file_size for part in archive.infolist())
+    scan = pl.scan_parquet(path, glob=False)
+    return 4 * len(scan.collect_schema()) * scan.select(pl.len()).collect().item()
 
 
 def _npz_frame(path: Path) -> pl.DataFrame:

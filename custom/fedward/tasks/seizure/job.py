@@ -19,8 +19,11 @@ class SeizureJob(Job):
         "rounds": 10, "lr": 0.02, "schedule": "cosine", "quick": {},
     })  # fmt: skip
 
+    MODELS = ("mlp",)
+    INHERITED = (*Job.INHERITED, "features", "compress", "highpass_hz", "lowpass_hz", "preictal_minutes")
+
     task: Annotated[Literal["seizure"], AnyCase] = default("task", "seizure")
-    model: Annotated[Literal["mlp"], AnyCase] = default("model", "mlp")
+    model: Annotated[str, AnyCase] = default("model", "mlp")
     rounds: int = default("rounds", 100)
     local_epochs: int = default("local_epochs", 10)
     batch_size: int | None = default("batch_size", None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedward.core.errors import UserError, some_of
-from fedward.core.tables import has_columns
+from fedward.core.tables import has_columns, is_table
 from fedward.tasks.seizure import table_lists, text_lists
 from fedward.tasks.seizure.listings import Listing
 
@@ -23,7 +23,7 @@ class Lists:
 
 
 def is_seizure_table(path: Path) -> bool:
-    tabular = path.suffix.lower() in (".csv", ".tsv", ".txt")
+    tabular = is_table(path) or path.suffix.lower() == ".txt"
     return tabular and has_columns(path, table_lists.LIST_COLUMNS, table_lists.LIST_ALIASES)
 
 

@@ -14,14 +14,15 @@ class SeizureNetwork(nn.Module):
     deviation: torch.Tensor
     positive_weight: torch.Tensor
 
-    def __init__(self, features: int, compress: bool) -> None:
+    def __init__(self, features: int, compress: bool, layers: nn.Module | None = None) -> None:
+        """`layers` map normalised rows to a column of logits."""
         super().__init__()
         self.compress = compress
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("deviation", torch.ones(features))
         self.register_buffer("positive_weight", torch.ones(1))
         hidden = [layer for inputs in (features, WIDTH, WIDTH) for layer in (nn.Linear(inputs, WIDTH), nn.ReLU(True))]
-        self.layers = nn.Sequential(*hidden, nn.Linear(WIDTH, 1))
+        self.layers = nn.Sequential(*hidden, nn.Linear(WIDTH, 1)) if layers is None else layers
 
     def normalise(self, features: torch.Tensor) -> torch.Tensor:
         return ((features.asinh() if self.compress else features) - self.mean) / self.deviation

@@ -42,10 +42,10 @@ def read_recordings(
     notes: Notes = defaultdict(list)
     entries = cache.part("surveys").prepare([Recording(path) for path in recordings], survey_recording, {})
     surveys = {path: Survey.model_validate(entry.facts) for path, entry in zip(recordings, entries, strict=True)}
-    stretches = {path: _stretches(path, survey, source, notes) for path, survey in surveys.items()}
+    stretches = {path: usable_stretches(path, survey, source, notes) for path, survey in surveys.items()}
     spans = inventory.spans_by_patient(surveys, lists, source, notes)
     labelled = [part for patient, own in spans.items() for part in _labelled(patient, own, stretches, job, notes)]
-    filters = Filters(job.highpass_hz, job.lowpass_hz, (source.mains_hz,) if source.mains_hz else (50, 60))
+    filters = filters_for(job, source)
     extract = partial(extract_stretch, filters=filters)
     entries = cache.prepare(
         [part.stretch for part in labelled], extract, asdict(filters), list(map(Recording, recordings))
@@ -54,7 +54,11 @@ def read_recordings(
     return Dataset(list(records), dict(notes), _details(spans, surveys, records, entries), FEATURES)
 
 
-def _stretches(path: Path, survey: Survey, source: SeizureSource, notes: Notes) -> list[Stretch]:
+def filters_for(job: SeizureJob, source: SeizureSource) -> Filters:
+    return Filters(job.highpass_hz, job.lowpass_hz, (source.mains_hz,) if source.mains_hz else (50, 60))
+
+
+def usable_stretches(path: Path, survey: Survey, source: SeizureSource, notes: Notes) -> list[Stretch]:
     try:
         if survey.fault:
             raise UserError(survey.fault)

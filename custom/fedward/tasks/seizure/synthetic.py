@@ -38,20 +38,29 @@ class Person(NamedTuple):
     warning: float
 
 
-def write_eeg_site(folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
-    """Each patient has a quiet recording, and five hours later one that ends in a seizure."""
+def write_eeg_site(folder: Path, site: int, patients: int, rng: np.random.Generator, signature: bool = False) -> None:
+    """Each patient has a quiet recording, and five hours later one that ends in a seizure.
+
+    With `signature` the warning is faint, and each recording has a background of its own that a model can memorise.
+    """
     style = STYLES[site % len(STYLES)]
     lists: dict[Path, list[str]] = {}
     for number in range(1, patients + 1):
-        person = Person(*rng.uniform([12, 8, 0.3, 0.88, 0.25], [25, 12, 1.2, 0.96, 0.5]))
+        person = _random_person(rng)
         patient = f"s{site + 1}p{number:02}"
         for run, seizure in ((1, False), (2, True)):
             start = datetime(2020, 3, 1, 16) + timedelta(days=number, hours=5 * run)
             path = _path(folder, style, patient, run)
+            if signature:
+                person = _random_person(rng)._replace(warning=0.05, alpha_hz=rng.uniform(5, 14))
             _write_edf(path, _scalp(person, style, seizure, rng), style, start, seizure)
             _add_to_lists(lists, folder, path, style, patient, start, seizure)
     for path, lines in lists.items():
         path.write_text("\n".join(lines) + "\n")
+
+
+def _random_person(rng: np.random.Generator) -> Person:
+    return Person(*rng.uniform([12, 8, 0.3, 0.88, 0.25], [25, 12, 1.2, 0.96, 0.5]))
 
 
 def _scalp(person: Person, style: Style, seizure: bool, rng: np.random.Generator) -> np.ndarray:

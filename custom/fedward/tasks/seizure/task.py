@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 from torch.nn import functional
 
 from fedward.core.errors import UserError, some_of
 from fedward.core.messages import Metrics, Statistics, Summary, pool
 from fedward.tasks import binary
-from fedward.tasks.base import Batch, Feed, device_of, ratio
+from fedward.tasks.base import Batch, Feed, Portable, Validator, device_of, plugged_network, ratio
 from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset
@@ -20,9 +21,10 @@ from fedward.tasks.seizure import private_moments
 from fedward.tasks.seizure.alarms import EVENT_COUNTS, Scored, count_events
 from fedward.tasks.seizure.columns import FEATURES, RATE, WINDOW_SECONDS
 from fedward.tasks.seizure.data import read_eeg
-from fedward.tasks.seizure.feed import ROWS_PER_PASS, normalised_rows, row_feed
+from fedward.tasks.seizure.feed import normalised_rows, row_feed
 from fedward.tasks.seizure.job import SeizureJob, SeizureSource
 from fedward.tasks.seizure.network import SeizureNetwork, mean_and_deviation, row_moments
+from fedward.tasks.seizure.scoring import mean_probabilities, window_probabilities
 from fedward.tasks.seizure.synthetic import write_eeg_site
 from fedward.tasks.seizure.windows import Windows
 
@@ -45,6 +47,7 @@ class SeizureTask(BinaryTask[SeizureJob, SeizureSource, Windows, SeizureNetwork]
     headline = "auroc"
     labels = LABELS
     class_names = ("interictal", "preictal")
+    interval_metrics = ("auroc", "sensitivity", "specificity")
     threshold_goal = "balanced accuracy"
     score_sizes = binary.score_sizes() | {"events": len(EVENT_COUNTS)}
 
@@ -53,6 +56,9 @@ class SeizureTask(BinaryTask[SeizureJob, SeizureSource, Windows, SeizureNetwork]
 
     def synthesize(self, folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
         write_eeg_site(folder, site, patients, rng)
+
+    def synthesize_signatures(self, folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
+        write_eeg_site(folder, site, patients, rng, signature=True)
 
     def summarize(self, records: Sequence[Windows], job: SeizureJob) -> Statistics:
         return pool(row_moments(*record.rows(), job.compress) for record in records)
@@ -73,7 +79,7 @@ class SeizureTask(BinaryTask[SeizureJob, SeizureSource, Windows, SeizureNetwork]
         return job.model_copy(update={"features": columns})
 
     def build_model(self, job: SeizureJob, backbone_weights: Path | None = None) -> SeizureNetwork:
-        return SeizureNetwork(len(job.features or FEATURES), job.compress)
+        return SeizureNetwork(len(job.features or FEATURES), job.compress, plugged_network(job))
 
     def calibrate(self, model: SeizureNetwork, job: SeizureJob, summaries: Mapping[str, Summary]) -> None:
         classes = self.class_counts(summaries, job)
@@ -103,6 +109,26 @@ class SeizureTask(BinaryTask[SeizureJob, SeizureSource, Windows, SeizureNetwork]
                 timed.append(Scored(clock, record.begins[kept], flagged, record.labels[kept], record.coming[kept]))
         yield {"samples": np.zeros(2), "events": count_events(timed, job)}
 
+    def validator(self, records: Sequence[Windows], job: SeizureJob, model: SeizureNetwork) -> Validator:
+        rows, labels = normalised_rows(records, model)[0], np.concatenate([record.classes for record in records])
+        channels = np.concatenate([record.channels[record.kept] for record in records])
+        return lambda own: binary.score_samples(mean_probabilities(own.layers, rows, channels), labels)
+
+    def predict(
+        self, source: SeizureSource, job: SeizureJob, model: SeizureNetwork, threshold: float, out: Path
+    ) -> None:
+        from fedward.tasks.seizure.prediction import predict
+
+        predict(source, job, model, threshold, out)
+
+    def portable(self, job: SeizureJob, model: SeizureNetwork) -> Portable:
+        return Portable(
+            nn.Sequential(model, nn.Sigmoid()),
+            torch.randn(2, len(model.mean)),
+            takes=f"rows of raw features, N×{len(model.mean)}, in the order of the model card",
+            gives="each row's probability of preictal, N. A window's score is the mean over its channels",
+        )
+
     def metrics(self, scores: Statistics, threshold: float) -> Metrics:
         seizures, warned, false_alarms, hours = scores["events"]
         return binary.binary_metrics(scores, threshold) | {
@@ -119,14 +145,6 @@ class SeizureTask(BinaryTask[SeizureJob, SeizureSource, Windows, SeizureNetwork]
             "transform": "asinh" if job.compress else None,
             "normalisation": {"mean": weights["mean"].tolist(), "std": weights["deviation"].tolist()},
         }
-
-
-def window_probabilities(record: Windows, model: SeizureNetwork) -> np.ndarray:
-    """For each kept window, the mean over its channels."""
-    device, channels = device_of(model), record.channels[record.kept]
-    parts = torch.from_numpy(record.rows()[0]).split(ROWS_PER_PASS[device.type])
-    rows = torch.cat([model(part.to(device)) for part in parts]).double().sigmoid().cpu().numpy()
-    return np.add.reduceat(rows, np.cumsum(channels) - channels) / channels
 
 
 def _difference(site: str, own: Sequence[str], usual: Sequence[str]) -> str:

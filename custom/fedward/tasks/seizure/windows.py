@@ -1,12 +1,16 @@
 """Labelled windows, and their feature rows in the cache."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from fedward.tasks.cache import Excerpt
 from fedward.tasks.data import Record
+
+_SECONDS_OF_A_QUIET_EPISODE = 1800
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,6 +30,35 @@ class Windows(Record):
     @property
     def kept(self) -> np.ndarray:
         return (self.labels >= 0) & (self.channels > 0)
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.labels[self.kept]
+
+    @property
+    def episodes(self) -> list[Hashable]:
+        """Without times, each run of one label."""
+        if self.begins is None or self.coming is None:
+            runs = np.cumsum(np.diff(self.classes, prepend=0) != 0)
+            return [(self.entry.path, self.first_row, run) for run in runs.tolist()]
+        moments = np.where(self.labels == 1, self.coming, self.begins // _SECONDS_OF_A_QUIET_EPISODE)
+        return [(self.patient, self.clock, moment) for moment in moments[self.kept].tolist()]
+
+    def _divided(self, masks: dict[int, np.ndarray]) -> dict[int, Self]:
+        features, channels, labels = self.rows()[0], self.channels[self.kept], self.classes
+        return {
+            part: replace(
+                self,
+                entry=Excerpt(self.entry.path, {}, {"features": features[np.repeat(mask, channels)]}),
+                samples=int(mask.sum()),
+                labels=labels[mask],
+                channels=channels[mask],
+                first_row=0,
+                begins=None if self.begins is None else self.begins[self.kept][mask],
+                coming=None if self.coming is None else self.coming[self.kept][mask],
+            )
+            for part, mask in masks.items()
+        }
 
     def rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The features and label of each row of the kept windows."""

@@ -6,7 +6,7 @@ strategy: fedadagrad
 model: cnn
 # Start the backbone, if the model has one, from ImageNet weights.
 pretrained: true
-# The most rounds to train.
+# The most rounds to train; 0 only scores a --start model.
 rounds: 20
 # Seeds the initial weights, batches and simulated sites' splits.
 seed: 0
@@ -40,6 +40,10 @@ beta1: null
 beta2: 0.99
 # A site's weight in the mean: its training samples, or the same for all.
 weighting: samples
+# FedBN: each site keeps its own normalisation layers.
+local_norm: false
+# The sites that take part; null is all.
+sites: null
 # The share of sites that train in each round.
 site_fraction: 1.0
 # The fewest sites to go on with; null is all at the start, then a majority.
@@ -58,6 +62,8 @@ test_fraction: 0.15
 privacy: null
 # Names the server's checkpoint; null is the job's name.
 run: null
+# For each site, an earlier run to compare the test with.
+baseline: {}
 # What changes when the simulator's sites have no data of their own.
 quick: {model: cnn, image_size: 64, rounds: 6, local_epochs: 2, lr: 0.001}
 # Another timm model in place of resnet50 or convnext.

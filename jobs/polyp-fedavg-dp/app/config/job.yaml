@@ -6,7 +6,7 @@ strategy: fedavg
 model: convnext
 # Start the backbone, if the model has one, from ImageNet weights.
 pretrained: true
-# The most rounds to train.
+# The most rounds to train; 0 only scores a --start model.
 rounds: 6
 # Seeds the initial weights, batches and simulated sites' splits.
 seed: 0
@@ -40,6 +40,10 @@ beta1: null
 beta2: 0.99
 # A site's weight in the mean: its training samples, or the same for all.
 weighting: samples
+# FedBN: each site keeps its own normalisation layers.
+local_norm: false
+# The sites that take part; null is all.
+sites: null
 # The share of sites that train in each round.
 site_fraction: 1.0
 # The fewest sites to go on with; null is all at the start, then a majority.
@@ -58,11 +62,13 @@ test_fraction: 0.15
 privacy: {unit: record, epsilon: 8.0, noise: null, delta: 1.0e-05, clip: 1.0, sample_rate: 0.1, steps: 25, rows_per_patient: 256, statistics_share: null, validations: 2}
 # Names the server's checkpoint; null is the job's name.
 run: null
+# For each site, an earlier run to compare the test with.
+baseline: {}
 # What changes when the simulator's sites have no data of their own.
-quick: {model: unet, image_size: 64, rounds: 6, local_epochs: 3, lr: 0.003}
-# A timm model; null is convnext_tiny for convnext and res2net101d for caranet.
+quick: {model: unet, image_size: 64, rounds: 6, local_epochs: 3, lr: 0.003, distort: false}
+# A timm model; null is the model's own: DINOv2-Small, ConvNeXt-Tiny or Res2Net-101.
 backbone: null
-# The channels of convnext's decoder.
+# The decoder's channels, in dino and convnext.
 decoder_width: 16
 # The side to which images are resized.
 image_size: 224
@@ -72,3 +78,7 @@ scales: [1.0]
 every_scale: false
 # Flip and turn training images at random.
 augment: true
+# With augment: also zoom, tilt, shift and recolour them.
+distort: false
+# After training, average each prediction over four mirror images.
+flips: false

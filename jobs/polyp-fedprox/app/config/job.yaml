@@ -3,11 +3,11 @@ task: polyp
 # How the server combines updates.
 strategy: fedprox
 # The network.
-model: convnext
+model: dino
 # Start the backbone, if the model has one, from ImageNet weights.
 pretrained: true
-# The most rounds to train.
-rounds: 10
+# The most rounds to train; 0 only scores a --start model.
+rounds: 24
 # Seeds the initial weights, batches and simulated sites' splits.
 seed: 0
 # Passes over a site's training data in each round.
@@ -40,6 +40,10 @@ beta1: null
 beta2: 0.99
 # A site's weight in the mean: its training samples, or the same for all.
 weighting: samples
+# FedBN: each site keeps its own normalisation layers.
+local_norm: false
+# The sites that take part; null is all.
+sites: null
 # The share of sites that train in each round.
 site_fraction: 1.0
 # The fewest sites to go on with; null is all at the start, then a majority.
@@ -58,17 +62,23 @@ test_fraction: 0.15
 privacy: null
 # Names the server's checkpoint; null is the job's name.
 run: null
+# For each site, an earlier run to compare the test with.
+baseline: {}
 # What changes when the simulator's sites have no data of their own.
-quick: {model: unet, image_size: 64, rounds: 6, local_epochs: 3, lr: 0.003}
-# A timm model; null is convnext_tiny for convnext and res2net101d for caranet.
+quick: {model: unet, image_size: 64, rounds: 6, local_epochs: 3, lr: 0.003, distort: false}
+# A timm model; null is the model's own: DINOv2-Small, ConvNeXt-Tiny or Res2Net-101.
 backbone: null
-# The channels of convnext's decoder.
+# The decoder's channels, in dino and convnext.
 decoder_width: 64
 # The side to which images are resized.
-image_size: 224
+image_size: 288
 # Multiples of image_size to train at.
-scales: [0.75, 1.0, 1.25]
+scales: [0.75]
 # Take a step at every scale for each batch, not at a random one.
 every_scale: false
 # Flip and turn training images at random.
 augment: true
+# With augment: also zoom, tilt, shift and recolour them.
+distort: true
+# After training, average each prediction over four mirror images.
+flips: true

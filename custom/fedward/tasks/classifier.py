@@ -1,0 +1,162 @@
+"""The short way to a new task: two classes, one sample in each file, and a manifest that lists the files."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from fedward.core.errors import UserError
+from fedward.core.job import Job
+from fedward.core.messages import Metrics, Statistics, Summary
+from fedward.core.spreadsheets import write_csv
+from fedward.tasks import binary
+from fedward.tasks.base import Batch, Feed, JobType, Portable, device_of, plugged_network, shuffled_feed
+from fedward.tasks.binary_task import BinaryTask
+from fedward.tasks.cache import Cache, Decoded, content_hash
+from fedward.tasks.data import Dataset, Record, Source
+from fedward.tasks.manifest import class_of, find_manifest, read_manifest, unlabelled_files
+
+BATCH = 64
+LABELS = {
+    "auroc": "AUROC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "f1": "F1",
+    "samples": "Samples",
+}
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+
+    @property
+    def files(self) -> tuple[Path]:
+        return (self.path,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample(Record):
+    label: int
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.array([self.label])
+
+
+class Classifier(nn.Module):
+    positive_weight: torch.Tensor
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+        self.register_buffer("positive_weight", torch.ones(1))
+
+    def forward(self, samples: torch.Tensor) -> torch.Tensor:
+        return self.net(samples).flatten().float()
+
+
+class ClassifierTask(BinaryTask[JobType, Source, Sample, Classifier]):
+    """A subclass gives `job_type`, `class_names`, `suffixes`, `shape`, `decode`, `network` and `synthesize`."""
+
+    suffixes: tuple[str, ...]
+    """The endings of the files that `predict` takes from a folder."""
+    source_type = Source
+    headline = "auroc"
+    labels = LABELS
+    interval_metrics = ("auroc", "sensitivity", "specificity")
+    threshold_goal = "balanced accuracy"
+    score_sizes = binary.score_sizes()
+
+    @abstractmethod
+    def shape(self, job: JobType) -> tuple[int, ...]:
+        """Of one sample."""
+
+    @abstractmethod
+    def decode(self, path: Path, job: JobType) -> np.ndarray:
+        """One file's sample. It is cached until the file changes, or one of the task's own job keys."""
+
+    @abstractmethod
+    def network(self, job: JobType) -> nn.Module:
+        """From a batch of samples to one logit for each. Put normalisation inside, so that it is exported too."""
+
+    def read(self, source: Source, job: JobType, cache: Cache) -> Dataset:
+        if (manifest := find_manifest(source.path)) is None:
+            raise UserError(f"{source.path} has no manifest.csv with the columns path, patient and label.")
+        rows, classes = read_manifest(manifest, "label", {}), {name: n for n, name in enumerate(self.class_names)}
+
+        def decode(file: _File) -> Decoded:
+            sample = self._checked(file.path, job)
+            return Decoded({"sample": sample}, {"content": content_hash(sample)})
+
+        entries = cache.prepare([_File(row["path"]) for row in rows], decode, self.preprocessing(job, {}))
+        records = [
+            Sample(
+                entry, 1, row["patient"], (f"sample:{entry.facts['content']}",), label=class_of(manifest, row, classes)
+            )
+            for row, entry in zip(rows, entries, strict=True)
+        ]
+        return Dataset(list(records), details={"classes": self.named_classes(self.summarize(records, job)["classes"])})
+
+    def _checked(self, path: Path, job: JobType) -> np.ndarray:
+        try:
+            sample = np.asarray(self.decode(path, job), np.float32)
+        except (ValueError, OSError, EOFError) as error:
+            raise UserError(f"Cannot read {path}: {error}") from error
+        if sample.shape != self.shape(job) or not np.isfinite(sample).all():
+            raise UserError(f"{path} must give finite values of the shape {self.shape(job)}, not {sample.shape}.")
+        return sample
+
+    def build_model(self, job: JobType, backbone_weights: Path | None = None) -> Classifier:
+        return Classifier(self.network(job) if (net := plugged_network(job)) is None else net)
+
+    def calibrate(self, model: Classifier, job: JobType, summaries: Mapping[str, Summary]) -> None:
+        negatives, positives = self.class_counts(summaries, job)
+        model.positive_weight.fill_(negatives / positives)
+
+    def feed(self, records: Sequence[Sample], job: JobType, model: Classifier) -> Feed:
+        def take(indices: np.ndarray, rng: np.random.Generator) -> Batch:
+            samples = torch.from_numpy(np.stack([records[index].entry.read("sample") for index in indices]))
+            labels = torch.tensor([float(records[index].label) for index in indices])
+            return Batch(samples.to(device_of(model)), labels.to(device_of(model)))
+
+        return shuffled_feed(len(records), job.batch_size, take)
+
+    def loss(self, model: Classifier, batch: Batch) -> torch.Tensor:
+        logits = model(batch.inputs)
+        return functional.binary_cross_entropy_with_logits(logits, batch.targets, pos_weight=model.positive_weight)
+
+    def score(
+        self, records: Sequence[Sample], job: JobType, model: Classifier, threshold: float | None
+    ) -> Iterator[Statistics]:
+        for start in range(0, len(records), BATCH):
+            batch = records[start : start + BATCH]
+            scores = _probabilities([record.entry.read("sample") for record in batch], model)
+            yield from map(binary.score_samples, scores[:, None], (record.classes for record in batch))
+
+    def metrics(self, scores: Statistics, threshold: float) -> Metrics:
+        return binary.binary_metrics(scores, threshold)
+
+    def preprocessing(self, job: JobType, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        return {"shape": self.shape(job)} | job.model_dump(mode="json", exclude=set(Job.model_fields))
+
+    def predict(self, source: Source, job: JobType, model: Classifier, threshold: float, out: Path) -> None:
+        files = unlabelled_files(source.path, lambda path: path.suffix.lower() in self.suffixes, lambda name: False)
+        scores = {name: _probabilities([self._checked(path, job)], model).item() for path, name in files.items()}
+        rows = ((str(name), score, int(score >= threshold)) for name, score in scores.items())
+        write_csv(out / "predictions.csv", ("file", self.class_names[1], "over_threshold"), rows)
+
+    def portable(self, job: JobType, model: Classifier) -> Portable:
+        takes = f"samples, N×{'×'.join(map(str, self.shape(job)))}"
+        gives = f"each sample's probability of {self.class_names[1]}, N"
+        return Portable(nn.Sequential(model, nn.Sigmoid()), torch.randn(2, *self.shape(job)), takes, gives)
+
+
+def _probabilities(samples: Sequence[np.ndarray], model: Classifier) -> np.ndarray:
+    return model(torch.from_numpy(np.stack(samples)).to(device_of(model))).double().sigmoid().cpu().numpy()
