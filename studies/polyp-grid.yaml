@@ -21,6 +21,9 @@ settings:
   backbone_lr_factor: 1
   weight_decay: 0.0001
   schedule: constant
+where:
+  fedadam: {beta1: 0.9}
+  fedyogi: {beta1: 0.9}
 grid:
   mu: [0.001, 0.01, 0.1, 1, 10]
   tau: [0.0001, 0.001, 0.01, 0.1, 1, 10, 15]
@@ -31,4 +34,5 @@ quick:
   sites: [2]
   strategies: [fedavg, fedprox, fedyogi]
   settings: {model: unet, image_size: 32, distort: false, flips: false, rounds: 4, local_epochs: 2, lr: 0.003}
+  where: {}
   grid: {mu: [0.001, 1], tau: [0.01, 1], server_lr: [0.01, 0.1, 1]}

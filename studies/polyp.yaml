@@ -29,9 +29,9 @@ where:
   6: {batch_size: 4}
   8: {batch_size: 2}
   fedprox: {mu: 0.001}
-  fedadam: {tau: 10, server_lr: 3}
+  fedadam: {tau: 10, server_lr: 3, beta1: 0.9}
   fedadagrad: {tau: 10, server_lr: 10}
-  fedyogi: {tau: 15, server_lr: 5}
+  fedyogi: {tau: 15, server_lr: 5, beta1: 0.9}
 quick:
   synthetic: {names: [kvasir, clinicdb, colondb], patients: 8}
   sites: [2, 4]

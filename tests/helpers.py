@@ -23,6 +23,7 @@ TINY_POLYP = {
     "pretrained": False,
     "image_size": 32,
     "scales": [1],
+    "distort": False,
     "batch_size": 16,
     "rounds": 2,
     "precision": "fp32",
@@ -73,7 +74,8 @@ def run_loop(*arguments, **options):
 
 
 def last_weights(loop):
-    return [request.weights for request in loop.federation.asked[-2].values()].pop()
+    requests = [request for asked in loop.federation.asked for request in asked.values()]
+    return [request.weights for request in requests if request.weights and not request.is_final].pop()
 
 
 def assert_same_weights(left, right):

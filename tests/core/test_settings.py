@@ -19,7 +19,7 @@ def test_values_as_people_type_them():
     ("pair", "message"),
     [
         ("round=3", "unknown key 'round'. Did you mean 'rounds'"),
-        ("rounds=0", "rounds: Input should be greater than or equal to 1"),
+        ("rounds=-1", "rounds: Input should be greater than or equal to 0"),
         ("rounds", "KEY=VALUE"),
         ("lr=nan", "lr: Input should be a finite number"),
         ("image_size=100", "image_size: Input should be a multiple of 32"),

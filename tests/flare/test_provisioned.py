@@ -17,6 +17,7 @@ import psutil
 import pytest
 import yaml
 
+from fedward import api
 from fedward.core.errors import RunFailed
 from fedward.core.model_file import read_model
 from fedward.core.tensor_files import read_tensors
@@ -50,7 +51,7 @@ def federation(tmp_path_factory):
     folder = tmp_path_factory.mktemp("poc")
     provision(poc.project(poc.free_port(), {site: {} for site in SITES}), folder / "kits")
     for seed, site in enumerate(SITES):
-        table = dict(np.load(write_table(folder / "t.npz", 40, seed=seed)))
+        table = dict(np.load(write_table(folder / "t.npz", 120, seed=seed, shift=1.5)))
         rows = zip(table["patient"], table["label"], table["features"], strict=True)
         lines = [f"{MARKER}{patient},{label},{x[0]},{x[1]}\n" for patient, label, x in rows]
         (folder / f"{MARKER}-{site}.csv").write_text("patient,label,a,b\n" + "".join(lines))
@@ -95,6 +96,19 @@ def test_a_built_in_job_is_submitted_and_downloaded_in_the_console(federation):
     assert read_metrics(results)["test"]["pooled"]["auroc"] > 0.7
     assert (results / "report.html").exists()
     assert list(results.glob("tensorboard/pooled/events*"))
+
+
+def test_a_study_compares_federated_with_local_training_at_live_sites(federation, tmp_path):
+    spec = {"task": "seizure", "settings": {"rounds": 3}}
+    findings = api.study(spec, {}, tmp_path / "study", kit=federation / "kits" / poc.LEAD)
+    assert [cell.status for cell in findings.cells] == ["completed"] * 3
+    pooled, *sites = findings.settings[0].rows
+    assert [(row.site, set(row.arms)) for row in sites] == [(site, {"local", "federated"}) for site in SITES]
+    for row in (pooled, *sites):
+        gain = row.arms["federated"]["auroc"].value - row.arms["local"]["auroc"].value
+        assert row.differences["local"]["auroc"].value == pytest.approx(gain, abs=1e-3)
+        assert row.differences["local"]["auroc"].low < gain < row.differences["local"]["auroc"].high
+    assert files_with(MARKER, tmp_path) == []
 
 
 def test_a_site_that_requires_privacy_refuses_with_its_reason_and_nothing_names_a_patient(federation, tmp_path):

@@ -20,7 +20,8 @@ RESULTS = Path("server", "simulate_job")
 
 
 def without_times(metrics):
-    return metrics | {"seconds": 0, "run": "", "rounds": [record | {"seconds": 0} for record in metrics["rounds"]]}
+    rounds = [record | {"seconds": 0} for record in metrics["rounds"]]
+    return metrics | {"seconds": 0, "peak_memory": 0, "run": "", "rounds": rounds}
 
 
 @pytest.fixture

@@ -39,8 +39,8 @@ def test_tensorboard_has_the_pooled_and_each_sites_curves(run):
 
 def test_the_report_has_curves_and_results_and_names_stay_text(run):
     page = (run / "report.html").read_text()
-    assert page.count("<svg") == 2
+    assert page.count("<svg") == 4
     assert f"{read_metrics(run)['test']['sites']['a']['dice']:.3f}" in page
     assert "synthetic data" in page
     assert ODD_NAME not in page
-    assert page.count("&lt;b&gt;$x$/..") == 4
+    assert page.count("&lt;b&gt;$x$/..") == 7

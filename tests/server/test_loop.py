@@ -133,7 +133,7 @@ def test_early_stopping_tests_the_best_round_once(polyp_sites, tmp_path):
     tamper = scripted_dice(lambda site, number: dice[number])
     loop = run_loop(tiny_job(rounds=9, patience=2), first(polyp_sites, 1), tmp_path, tamper)
     assert (loop.history.best_round, len(loop.history.rounds), bool(loop.history.stopped)) == (2, 4, True)
-    requests = [asked["site-1"] for asked in loop.federation.asked]
+    requests = [asked["site-1"] for asked in loop.federation.asked if not asked["site-1"].tests]
     assert [request.score for request in requests] == [None, None, *["validation"] * 4, "test"]
     after_round_two = requests[3].weights
     assert_same_weights(requests[-1].weights, after_round_two)

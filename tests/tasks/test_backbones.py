@@ -50,4 +50,4 @@ def test_downloaded_weights_start_the_backbone():
 )
 def test_unfit_backbones_are_named(backbone, message):
     with pytest.raises(UserError, match=message):
-        check_model(tiny_job(backbone=backbone), None)
+        check_model(tiny_job(model="convnext", backbone=backbone), None)

@@ -21,6 +21,8 @@ class Job(Settings):
 
     PRIVATE: ClassVar[Mapping[str, Any]] = {"privacy": {"epsilon": 8}}
     """What a task's -dp job changes."""
+    MOMENTUM: ClassVar[float] = 0.9
+    """FedAdam's and FedYogi's beta1, where the job sets none."""
     MODELS: ClassVar[tuple[str, ...]] = ()
     """The task's own networks. Plugins add others."""
     INHERITED: ClassVar[tuple[str, ...]] = ("model", "pretrained", "seed", "validation_fraction", "test_fraction")
@@ -52,7 +54,9 @@ class Job(Settings):
     mu: float = Field(0.01, ge=0, description="FedProx's pull towards the global model.")
     server_lr: float | None = Field(None, gt=0, description="The adaptive strategies' step; null follows tau.")
     tau: float = Field(0.01, gt=0, description="The adaptive strategies' floor under the denominator.")
-    beta1: float | None = Field(None, ge=0, lt=1, description="Server momentum; null is 0.9, or 0 for FedAdagrad.")
+    beta1: float | None = Field(
+        None, ge=0, lt=1, description="Server momentum; null is 0.9, 0.3 for polyps, and 0 for FedAdagrad."
+    )
     beta2: float = Field(0.99, ge=0, lt=1, description="Decay of FedAdam's and FedYogi's second moment.")
     weighting: Annotated[Literal["samples", "equal"], AnyCase] = Field(
         "samples", description="A site's weight in the mean: its training samples, or the same for all."

@@ -66,7 +66,9 @@ class Ledger:
         return [event.charge for event in self.events() if run in (None, event.run)]
 
     def check(self, charges: Sequence[Charge], policy: Policy) -> None:
-        earlier = self.charges()
+        self._check(self.charges(), charges, policy)
+
+    def _check(self, earlier: Sequence[Charge], charges: Sequence[Charge], policy: Policy) -> None:
         if policy.unit and policy.epsilon:
             total = epsilon([*earlier, *charges], policy.unit, policy.delta)
             if not total <= policy.epsilon:
@@ -75,8 +77,8 @@ class Ledger:
     def charge(self, run: str, charges: Sequence[Charge], policy: Policy) -> None:
         """On return the charges are on disk. If they do not fit the budget, none is made."""
         with self._lock:
-            self.check(charges, policy)
             events, now = self.events(), datetime.now(UTC).isoformat(timespec="seconds")
+            self._check([event.charge for event in events], charges, policy)
             for charge in charges:
                 like = (e for e in events if e.run == run and e.charge._replace(steps=charge.steps) == charge)
                 if event := next(like, None):

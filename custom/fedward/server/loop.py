@@ -159,9 +159,9 @@ class RoundLoop:
         if inbox.scores and len(inbox.scores) >= quorum(self.job, len(inbox.requests)):
             threshold = threshold_for(self.task, inbox.scores.values())
             record.validation = scores_of(self.task, inbox, threshold)
-            if is_better(
-                self.task, candidate := Candidate(record.round, self.state.weights, inbox.scores), self.state.best
-            ):
+            merits = {frozenset(inbox.scores): self.task.merit(record.validation.pooled)}
+            candidate = Candidate(record.round, self.state.weights, inbox.scores, merits)
+            if is_better(self.task, candidate, self.state.best):
                 self.state.best, self.history.best_round, self.history.threshold = candidate, record.round, threshold
         self.observer.round_scored(self.history, record)
 

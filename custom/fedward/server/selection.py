@@ -1,7 +1,7 @@
 """Scores from the sites' sums, and the choice of the best round."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,8 @@ class Candidate:
     round: int
     weights: Weights
     validation: Mapping[str, Statistics]
+    merits: dict[frozenset[str], float | None] = field(default_factory=dict)
+    """On each set of sites that it has been compared on."""
 
 
 def _pooled(parts: Iterable[Statistics]) -> Statistics:
@@ -60,7 +62,7 @@ def is_better(task: Task, candidate: Candidate, best: Candidate | None) -> bool:
 
 
 def _merit(task: Task, candidate: Candidate, sites: Collection[str]) -> float | None:
-    if not sites:
-        return None
-    pooled = _pooled(candidate.validation[site] for site in sorted(sites))
-    return task.merit(task.metrics(pooled, task.choose_threshold(pooled)))
+    if sites and frozenset(sites) not in candidate.merits:
+        pooled = _pooled(candidate.validation[site] for site in sorted(sites))
+        candidate.merits[frozenset(sites)] = task.merit(task.metrics(pooled, task.choose_threshold(pooled)))
+    return candidate.merits.get(frozenset(sites))

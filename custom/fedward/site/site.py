@@ -12,7 +12,7 @@ from fedward.core.errors import UserError
 from fedward.core.job import Job
 from fedward.core.messages import CAUSES, Failure, FailureCode, Reply, Request
 from fedward.core.progress import log
-from fedward.privacy.ledger import DamagedLedger, Ledger, OverBudget
+from fedward.privacy.ledger import DamagedLedger, OverBudget
 from fedward.privacy.policy import Policy
 from fedward.site.gate import Gate
 from fedward.site.hardware import choose_device
@@ -86,8 +86,7 @@ class Site:
                 return spread(request, work)
             return summarize(work) if weights is None else work_on(self.name, request, weights, work, check)
 
-        ledger = Ledger(self.home.state, placement.source.name or job.task)
-        return self.gate.paid_for(request, work.plan, ledger, placement.policy, compute)
+        return self.gate.paid_for(request, work.plan, work.ledger, placement.policy, compute)
 
     def _read_job_and_settings(self, request: Request) -> tuple[Job, Placement]:
         """A real site reads its settings for every request, so that a tightened policy holds from the next one."""

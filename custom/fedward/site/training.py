@@ -66,7 +66,8 @@ def train_round(
     device = device_of(model)
     dtype = training_dtype(job.precision, device)
     stepper = Stepper(model, job, scaled=dtype == torch.float16)
-    torch.manual_seed(seed)
+    # torch.manual_seed would also note a stack trace for each kind of device that is absent, which takes a millisecond.
+    (torch.manual_seed if device.type == "cuda" else torch.default_generator.manual_seed)(seed)
     rng = np.random.default_rng(seed)
     steps = chain.from_iterable(feed.epoch(rng) for _ in range(job.local_epochs))
     total_steps, total_loss = feed.steps * job.local_epochs, torch.zeros((), device=device)

@@ -55,7 +55,7 @@ def summarize(work: Workload) -> Summary:
 def work_on(name: str, request: Request, weights: Weights, work: Workload, check: Check) -> Result:
     job = work.job
     torch.set_num_threads(work.placement.threads)
-    model = shared_model(job.task, job.model_dump_json(), work.placement.device)
+    model = shared_model(job.task, work.job_json, work.placement.device)
     whole = local_layers.with_own_layers(work, request, weights) if job.local_norm else weights
     set_weights(model, whole)
     if job.local_norm and request.is_final:

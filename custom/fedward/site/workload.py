@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from fedward.core.job import Job
 from fedward.core.messages import FailureCode
 from fedward.core.progress import log
 from fedward.privacy.accounting import epsilon
+from fedward.privacy.ledger import Ledger
 from fedward.privacy.plan import Plan, plan_for
 from fedward.privacy.policy import MOST_MEANINGFUL_EPSILON, Policy
 from fedward.site.datasets import dataset_folder, open_dataset
@@ -47,6 +49,14 @@ class Workload:
     state: Path
     feed: Feed | None = None
     validator: Validator | None = None
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.state, self.placement.source.name or self.job.task)
+
+    @cached_property
+    def job_json(self) -> str:
+        return self.job.model_dump_json()
 
     def records(self, side: Side | Literal["all"]) -> list[Record]:
         return [record for records in self.parts.values() for record in records] if side == "all" else self.parts[side]

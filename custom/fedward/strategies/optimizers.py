@@ -49,13 +49,13 @@ def _adaptive(
 def server_optimizer(job: Job) -> ServerOptimizer:
     """FedProx differs from FedAvg only at the sites.
 
-    Small updates are scaled by server_lr / (2 tau). The default makes that 1, as in FedAvg, and 3 under momentum,
-    which would otherwise take tens of rounds to build up.
+    Small updates are scaled by server_lr / (2 tau). The default makes that 1, as in FedAvg, and up to 3 under
+    momentum, which would otherwise take tens of rounds to build up.
     """
     if job.strategy in ("fedavg", "fedprox"):
         return fedavg()
-    beta1 = job.beta1 if job.beta1 is not None else 0.0 if job.strategy == "fedadagrad" else 0.9
-    lr = job.server_lr or (6 if beta1 else 2) * job.tau
+    beta1 = job.beta1 if job.beta1 is not None else 0.0 if job.strategy == "fedadagrad" else job.MOMENTUM
+    lr = job.server_lr or float(np.interp(beta1, (0, 0.3, 0.9), (2, 3, 6))) * job.tau
     if job.strategy == "fedadagrad":
         return fedadagrad(lr, job.tau, beta1)
     return {"fedadam": fedadam, "fedyogi": fedyogi}[job.strategy](lr, job.tau, beta1, job.beta2)

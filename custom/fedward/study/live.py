@@ -13,7 +13,7 @@ from fedward.report.figures import POOLED
 from fedward.report.findings import Figures, Row, SiteSize
 from fedward.report.run_folder import read_history
 from fedward.server.history import Estimates, History, Roc
-from fedward.study.cells import Cell, Contender
+from fedward.study.cells import Cell, Contender, list_cells
 from fedward.study.comparing import Arms
 from fedward.study.outcomes import Outcome, verdict_on
 from fedward.study.search import Runner, Search, Trial
@@ -26,14 +26,22 @@ Submit = Callable[[Job, Path], History]
 def live_spec(spec: Spec) -> Spec:
     """Without all that needs the data in one place."""
     arms = tuple(arm for arm in spec.arms if arm != "central")
+    if "local" in arms and is_all_private(spec):
+        log.warning("Every federated cell is private, so there is no local arm: it would send weights without noise.")
+        arms = tuple(arm for arm in arms if arm != "local")
     if not arms:
-        raise UserError("Central training needs the data in one place, so nothing of this study can run with --kit.")
+        raise UserError("Nothing of this study can run with --kit. Add the federated arm.")
     log.info("With --kit the sites are the live ones, and each splits its own data. There is no central arm, no other "
              "partition, fold or external set, and no pruning.")  # fmt: skip
     fixed = {"partition": ("source",), "sites": (), "folds": 1, "external": (), "search": "grid", "data": {}}
     return spec.model_copy(
         update={"arms": arms, "synthetic": None, "test_fraction": spec.test_fraction or 0.2, **fixed}
     )
+
+
+def is_all_private(spec: Spec) -> bool:
+    federated = spec.model_copy(update={"arms": ("federated",)})
+    return all(cell.job.privacy for cell in list_cells(federated, "", lambda layout, fold: ()))
 
 
 def live_runner(spec: Spec, search: Search, sites: Sequence[str], submit: Submit) -> Runner:

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from fedward.core.files import write_text
+from fedward.core.messages import CAUSES
 from fedward.server.history import History
 from fedward.study.cells import Cell
 
@@ -46,8 +47,8 @@ class Outcome(BaseModel):
 
 
 def verdict_on(error: str) -> str | None:
-    """None where the fault may be the machine's, so that the cell must run again."""
-    if any(f"[{code}]" in error for code in ("memory", "internal", "deadline", "settings", "data")):
+    """None where the fault may be a machine's or a site's, so that the cell must run again once that is mended."""
+    if any(f"[{code}]" in error for code in CAUSES if code != "job"):
         return None
     return "diverged" if "not finite" in error or "diverged" in error else "failed"
 

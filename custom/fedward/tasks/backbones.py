@@ -66,6 +66,12 @@ def _check_loaded(model: nn.Module, weights: Path) -> None:
         raise RuntimeError(f"it lacks {some_of(missing, 2)}")
 
 
+def is_plain_transformer(name: str) -> bool:
+    import timm
+
+    return timm.models.is_model_in_modules(name, ["vision_transformer", "deit"])
+
+
 def _check_known(name: str) -> None:
     import timm
 

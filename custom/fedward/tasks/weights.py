@@ -16,7 +16,12 @@ def get_weights(model: nn.Module) -> dict[str, np.ndarray]:
 
 
 def set_weights(model: nn.Module, weights: Weights) -> None:
-    model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+    """A third of the time of `load_state_dict`, which is much of a short round."""
+    tensors = model.state_dict()
+    if tensors.keys() != weights.keys() or any(own.shape != weights[name].shape for name, own in tensors.items()):
+        raise RuntimeError(f"These are not this model's weights: {misfit(weights, model)}")
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.from_numpy(weights[name]))
 
 
 def misfit(weights: Weights, model: nn.Module) -> str | None:

@@ -26,12 +26,15 @@ def bundle_network(job: str) -> nn.Module:
 
 def write_bundle(portable: Portable, model: Model, card: str, folder: Path) -> None:
     """`model.pt` is for the network that fedward builds. `model.ts` needs no fedward."""
+    from monai.data import save_net_with_metadata  # takes seconds to import
+
     (folder / "models").mkdir(parents=True)
     torch.save(portable.network.state_dict(), folder / "models" / "model.pt")
     with torch.no_grad():
-        torch.jit.trace(portable.network, portable.example, check_trace=False).save(folder / "models" / "model.ts")
-        output = portable.network(portable.example[:1])
-    for name, document in {"metadata": _metadata(portable, model, output), "inference": _inference(model)}.items():
+        traced = torch.jit.trace(portable.network, portable.example, check_trace=False)
+        metadata = _metadata(portable, model, portable.network(portable.example[:1]))
+    save_net_with_metadata(traced, str(folder / "models" / "model.ts"), meta_values=metadata)
+    for name, document in {"metadata": metadata, "inference": _inference(model)}.items():
         write_text(folder / "configs" / f"{name}.json", json.dumps(document, indent=2) + "\n")
     write_text(folder / "docs" / "README.md", card)
     write_text(folder / "LICENSE", _LICENCE)
@@ -47,10 +50,10 @@ def _inference(model: Model) -> dict[str, Any]:
         "output": "probability.npy",
         "threshold": model.card.threshold,
         "network_def": {"_target_": f"{__name__}.{bundle_network.__name__}", "job": job},
-        "initialize": [
-            "$@network_def.load_state_dict(torch.load(@bundle_root + '/models/model.pt', weights_only=True))"
+        "run": [
+            "$@network_def.load_state_dict(torch.load(@bundle_root + '/models/model.pt', weights_only=True))",
+            "$numpy.save(@output, @network_def(torch.from_numpy(numpy.load(@input)).float()).detach().numpy())",
         ],
-        "run": ["$numpy.save(@output, @network_def(torch.from_numpy(numpy.load(@input)).float()).detach().numpy())"],
     }
 
 

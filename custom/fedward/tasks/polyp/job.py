@@ -19,6 +19,7 @@ class PolypJob(Job):
         "model": "convnext", "image_size": 224, "distort": False, "flips": False,
     })  # fmt: skip
 
+    MOMENTUM = 0.3  # few rounds, and the first matter most: at 0.9 the server lags behind the sites
     MODELS = ("dino", "convnext", "caranet", "unet")
     INHERITED = (*Job.INHERITED, "backbone", "decoder_width", "image_size")
 

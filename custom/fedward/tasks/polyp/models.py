@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from fedward.tasks.backbones import Pyramid
+from fedward.tasks.backbones import Pyramid, is_plain_transformer
 from fedward.tasks.base import plugged_network
 from fedward.tasks.polyp import caranet
 from fedward.tasks.polyp.job import PolypJob
@@ -66,7 +66,7 @@ def build_model(job: PolypJob, backbone_weights: Path | None) -> nn.Module:
     name = backbone_name(job)
     if name is None:
         return UNet() if (net := plugged_network(job)) is None else Plugged(net)
-    if job.model == "dino":
+    if job.model == "dino" and is_plain_transformer(name):
         return TransformerSegmenter(name, job.decoder_width, backbone_weights)
     if job.model == "caranet":
         return caranet.CaraNet(Pyramid(name, caranet.STRIDES, backbone_weights))

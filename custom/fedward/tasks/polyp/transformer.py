@@ -7,7 +7,6 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from fedward.core.errors import UserError
 from fedward.tasks.backbones import create_backbone
 from fedward.tasks.polyp.layers import block
 
@@ -20,8 +19,6 @@ class TransformerSegmenter(nn.Module):
     def __init__(self, name: str, width: int, weights: Path | None) -> None:
         super().__init__()
         self.backbone = create_backbone(name, weights, num_classes=0, dynamic_img_size=True)
-        if not hasattr(self.backbone, "blocks"):
-            raise UserError(f"backbone: {name} is not a plain vision transformer. Use it with model=convnext.")
         self.depth, self.patch = len(self.backbone.blocks), self.backbone.patch_embed.patch_size[0]
         self.taps = sorted({self.depth - 1 - index * self.depth // 6 for index in range(TAPS)})
         self.unfold = nn.Sequential(
@@ -33,7 +30,7 @@ class TransformerSegmenter(nn.Module):
         self.head = nn.Conv2d(width // 2, 1, 1)
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
-        side = [round(length / self.patch) * self.patch for length in images.shape[-2:]]
+        side = [(length + self.patch // 2) // self.patch * self.patch for length in images.shape[-2:]]
         whole_patches = functional.interpolate(images, side, mode="bilinear")
         tokens = self.backbone.forward_intermediates(whole_patches, self.taps, norm=True, intermediates_only=True)
         coarse, detail = self.narrow(self.unfold(torch.cat(tokens, 1))), self.detail(images)

@@ -34,7 +34,7 @@ mu: 0.01
 server_lr: null
 # The adaptive strategies' floor under the denominator.
 tau: 0.01
-# Server momentum; null is 0.9, or 0 for FedAdagrad.
+# Server momentum; null is 0.9, 0.3 for polyps, and 0 for FedAdagrad.
 beta1: null
 # Decay of FedAdam's and FedYogi's second moment.
 beta2: 0.99
