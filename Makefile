@@ -24,11 +24,13 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/round_overhead.py
+	$(BIN)/python benchmarks/common.py
+	$(BIN)/python benchmarks/federations.py
 	$(BIN)/python benchmarks/eeg_features.py
-	$(BIN)/python benchmarks/seizure_epoch.py
-	$(BIN)/python benchmarks/pain_speed.py
+	$(BIN)/python benchmarks/pain_clips.py
 	$(BIN)/python benchmarks/privacy_speed.py
+	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/studies.py
 
 generated: $(INSTALLED)
 	$(BIN)/python scripts/generate.py

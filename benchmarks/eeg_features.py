@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import edfio
 import numpy as np
-from common import HERE, peer_python, print_times, race
+from common import HERE, peer_python, publish_cost, publish_speed, race
 
 from fedward.tasks.seizure.columns import RATE, WINDOW
 from fedward.tasks.seizure.extraction import Filters, extract_stretch, stretches_of
@@ -51,23 +51,32 @@ def write_recording(path: Path, hours: int) -> Path:
 
 
 def compare(folder: Path, recording: Recording) -> None:
-    windows, python = compared_windows(), peer_python("mne-features", "mne-features==0.3.2", "numpy==2.3.5")
+    windows, python = compared_windows(), peer_python("mne-features")
     np.save(folder / "in.npy", windows)
-    command = [python, HERE / "reference_features.py", folder / "in.npy", folder / "out.npy"]
+    command = [python, HERE / "peers" / "reference_features.py", folder / "in.npy", folder / "out.npy"]
     peer = min(float(subprocess.run(command, capture_output=True, check=True).stdout) for _ in range(3))
     rows, expected = windows.reshape(-1, WINDOW), np.load(folder / "out.npy").reshape(-1, 53)
     error = np.abs(extract(rows) - expected) / (np.abs(expected) + 0.01 * expected.std(0))
-    print(f"Largest difference in {expected.size:,} values, over |value| + 1% of its deviation: {error.max():.1e}")
     survey = recording.open().survey()
     stretch = next(stretches_of(recording, choose_channels(survey.signals, None, 0)[0], survey.pieces))
     filters = Filters(0.5, 70, (50, 60))
     ours = race({"features": lambda: extract(rows), "all": lambda: extract_stretch(stretch, filters)})
-    per_row = {
-        "mne-features' extract_features": peer / windows.shape[1],
-        "fedward": ours["features"] / len(rows),
-        "fedward, with reading, filters and checks": ours["all"] / stretch.windows / len(stretch.channels),
-    }
-    print_times("A 20-channel window on one core", {name: 20 * seconds for name, seconds in per_row.items()})
+    theirs, agreement = 20 * peer / windows.shape[1], f"{expected.size:,} values agree to {error.max():.1e}"
+    whole = 20 * ours["all"] / stretch.windows / len(stretch.channels)
+    publish_speed(
+        "eeg_features.py",
+        [
+            (
+                "EEG features of a 20-channel window, on one core",
+                "mne-features",
+                theirs,
+                20 * ours["features"] / len(rows),
+                "",
+                agreement,
+            ),
+            ("The same, and ours also reads, filters and checks", "mne-features", theirs, whole, "", ""),
+        ],
+    )
 
 
 def peak_megabytes(path: Path) -> float:
@@ -93,4 +102,5 @@ if __name__ == "__main__":
         hour, day = (write_recording(Path(temporary, str(hours), "r.edf"), hours) for hours in (1, 24))
         compare(Path(temporary), Recording(hour))
         short, long = peak_megabytes(hour), peak_megabytes(day)
-        print(f"Peak memory of `data check`: {short:.0f} MB for 1 hour, {long:.0f} MB for 24 ({long / short:.2f}×)")
+        what = "The peak memory of `data check` on a 24-hour recording"
+        publish_cost("eeg_features.py", [(what, f"A one-hour one, at {short:.0f} MB", long / short, "")])

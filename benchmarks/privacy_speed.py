@@ -1,12 +1,11 @@
 """A private step on the seizure network, loading included: `record` against Opacus, and `patient` against plain."""
 
-import warnings
+import json
+import subprocess
 from collections.abc import Callable
-from itertools import islice
 
 import torch
-from common import print_times, race
-from opacus import PrivacyEngine
+from common import HERE, peer_python, publish_cost, publish_speed, race
 
 from fedward.privacy.plan import plan_for
 from fedward.site.private_training import UnitRows, train_private_round
@@ -18,29 +17,6 @@ from fedward.tasks.seizure.feed import row_feed
 ROWS, BATCH, STEPS = 327_680, 1024, 50
 TASK, CPU = get_task("seizure"), torch.device("cpu")
 INPUTS, TARGETS = torch.randn(ROWS, 53), (torch.rand(ROWS) < 0.2).float()
-
-
-def opacus(mode: str) -> Callable[[], object]:
-    model = TASK.build_model(parse_job({"task": "seizure"})).layers
-    for layer in model:
-        layer.inplace = False
-    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(INPUTS, TARGETS[:, None]), BATCH)
-    options = {"optimizer": torch.optim.Adam(model.parameters()), "data_loader": loader, "grad_sample_mode": mode}
-    criterion = torch.nn.BCEWithLogitsLoss()
-    with warnings.catch_warnings(action="ignore"):
-        made = PrivacyEngine().make_private(
-            module=model, criterion=criterion, noise_multiplier=1, max_grad_norm=1, **options
-        )
-    model, optimizer, criterion, loader = made if mode == "ghost" else (*made[:2], criterion, made[2])
-
-    def run() -> None:
-        with warnings.catch_warnings(action="ignore"):
-            for inputs, targets in islice(loader, STEPS):
-                optimizer.zero_grad()
-                criterion(model(inputs), targets).backward()
-                optimizer.step()
-
-    return run
 
 
 def ours(unit: str, patients: int, rows: int, rate: float, precision: str) -> Callable[[], object]:
@@ -65,13 +41,18 @@ def per_step(runners: dict) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    runners = {f"Opacus, {mode}": opacus(mode) for mode in ("ghost", "hooks")}
-    runners |= {f"fedward, {own}": ours("record", 1, ROWS, BATCH / ROWS, own) for own in ("fp32", "auto")}
-    print_times(f"A record step of about {BATCH:,} rows", per_step(runners))
-    for precision in ("fp32", "auto"):
-        for patients, rows in ((20, 1024), (64, 256), (400, 32)):
-            runners = {
-                "plain": plain(patients * rows, None, precision),
-                "patient": ours("patient", patients, rows, 1, precision),
-            }
-            print_times(f"A step on {patients} patients of {rows} rows, {precision}", per_step(runners))
+    command = [peer_python("opacus"), HERE / "peers" / "with_opacus.py", *map(str, (ROWS, BATCH, STEPS))]
+    peers = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    (seconds,) = per_step({"ours": ours("record", 1, ROWS, BATCH / ROWS, "auto")}).values()
+    work, same = f"A `record` step on {BATCH:,} rows, loading included", "The tests hold the gradients equal"
+    publish_speed(
+        "privacy_speed.py", [(work, f"Opacus, {min(peers, key=peers.get)}", min(peers.values()), seconds, "", same)]
+    )
+    costs = []
+    for patients, rows in ((20, 1024), (400, 32)):
+        both = per_step(
+            {"plain": plain(patients * rows, None, "auto"), "ours": ours("patient", patients, rows, 1, "auto")}
+        )
+        what = f"A `patient` step on {patients} patients of {rows:,} rows"
+        costs.append((what, "A plain step on the same rows", both["ours"] / both["plain"], "2×"))
+    publish_cost("privacy_speed.py", costs)

@@ -1,7 +1,6 @@
 import sys
 
 import numpy as np
-import pytest
 import torch
 from monai import bundle
 from onnxruntime import InferenceSession

@@ -1,6 +1,7 @@
 """The NVFlare Executor that carries the server's requests to a site."""
 
 import time
+from importlib import import_module
 from threading import Thread
 from typing import Any
 
@@ -32,6 +33,8 @@ class FedwardExecutor(Executor):
         super().__init__()
         self._site: Site | None = None
         self._sweeper = Sweeper()
+        # Optimizers import this on first use. After the first sweep, every later one would search all its objects.
+        import_module("torch._dynamo")
         wire.enable_tensor_streaming()
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:

@@ -4,6 +4,7 @@ Small weights travel inline, as safetensors bytes: a download transaction would 
 the rest of a short round. Large weights travel as tensors, which NVFlare streams in chunks and the server puts on disk.
 """
 
+import json
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
@@ -61,7 +62,9 @@ def _encode_weights(weights: Weights) -> bytes | dict[str, torch.Tensor]:
 
 def encode(message: Message) -> Shareable:
     weights = None if message.weights is None else _encode_weights(message.weights)
-    return Shareable({"version": VERSION, "message": message.model_dump_json(), "weights": weights})
+    scores = safetensors.numpy.save(own) if (own := getattr(message, "scores", None)) else None  # slow as JSON
+    text = message.model_dump_json(exclude={"scores"})
+    return Shareable({"version": VERSION, "message": text, "weights": weights, "scores": scores})
 
 
 def decode_request(shareable: Shareable) -> Request:
@@ -69,7 +72,10 @@ def decode_request(shareable: Shareable) -> Request:
 
 
 def decode_reply(shareable: Shareable) -> Reply:
-    return REPLY.validate_json(shareable["message"]).model_copy(update={"weights": _weights(shareable)})
+    values = json.loads(shareable["message"])
+    if scores := shareable.get("scores"):
+        values["scores"] = safetensors.numpy.load(bytes(scores))
+    return REPLY.validate_python(values).model_copy(update={"weights": _weights(shareable)})
 
 
 def _weights(shareable: Shareable) -> Weights | None:
