@@ -75,14 +75,14 @@ def commands(folder: Path) -> None:
 def sites(folder: Path) -> None:
     rng, columns = np.random.default_rng(0), []
     tables = [f"site-{n}={write_rows(folder / f'{n}.npz', 2000, 20, rng)}" for n in range(48)]
-    (folder / "study.yaml").write_text("{task: seizure, settings: {rounds: 10}}")
+    (file := folder / "study.yaml").write_text("{task: seizure, settings: {rounds: 10}}")
     for count in (2, 16, 48):
         run, given = folder / f"run-{count}", [f"--site={own}" for own in tables[:count]]
         simulate = ["simulate", "seizure-fedavg", "--set=rounds=10", *given]
         columns.append([
             timed(*simulate, "--engine=local", "--out", run),
             timed(*simulate, "--out", f"{run}-nvflare") if count <= 16 else "Not run: a process for each site",
-            timed("study", folder / "study.yaml", *(f"--data={own}" for own in tables[:count]), "--out", f"{run}-study"),
+            timed("study", file, *(f"--data={own}" for own in tables[:count]), "--out", f"{run}-study"),
             timed("report", run),
             timed("report", f"{run}-study"),
         ])  # fmt: skip

@@ -1,6 +1,6 @@
 """The GPU tests, then the published protocols at full size, as one table. `--small` tries the script on any machine.
 
-Polyp images are real if FEDWARD_TEST_DATA has them. No pretrained weights are needed, since they do not change the time.
+Polyp images are real if FEDWARD_TEST_DATA has them. It needs no pretrained weights, which do not change the time.
 """
 
 import os
@@ -43,9 +43,7 @@ if __name__ == "__main__":
             job, data = prepare(Path(mkdtemp(dir=temporary)))
             for engine in ("nvflare", "local"):
                 run = ours(Path(temporary), job, data, engine)
-                rows.append(
-                    f"| The {prepare.__name__} protocol, {engine} | {run.seconds:.0f} s | {target} s | {run.score:.3f} |"
-                )
+                rows.append(f"| {prepare.__name__}, {engine} | {run.seconds:.0f} s | {target} s | {run.score:.3f} |")
     print(f"On {torch.cuda.get_device_name() if torch.cuda.is_available() else 'no GPU'}{', cut down' * SMALL}:\n")
     print("| Work | Result | Target on an H100 | Validation |", "|---|---|---|---|", *filter(None, rows), sep="\n")
     sys.exit(tests.returncode)

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from fedward.core.intervals import estimate, moments_of
@@ -22,9 +23,11 @@ def patients(task, scores, threshold=0.5):
 @given(st.lists(st.floats(0.3, 0.7), min_size=5, max_size=40).filter(lambda v: np.std(v) > 1e-3), st.integers(0, 40))
 def test_for_a_mean_it_is_students_interval_however_the_sites_divide_the_patients(values, cut):
     influence = list(patients(POLYP, [unsized([1, v, v]) for v in values]).influence()["dice"].values())
-    found = estimate(np.mean(values), [moments_of(influence[:cut]), moments_of(influence[cut:])])
-    expected = stats.t.interval(0.95, len(values) - 1, np.mean(values), stats.sem(values))
-    assert (found.low, found.high) == pytest.approx(expected, abs=1e-9)
+    mean, parts = np.mean(values), [moments_of(influence[:cut]), moments_of(influence[cut:])]
+    gain, share = estimate(mean, parts, least=-1), estimate(mean, parts)
+    assert (gain.low, gain.high) == pytest.approx(stats.t.interval(0.95, len(values) - 1, mean, stats.sem(values)))
+    on_logits = stats.t.interval(0.95, len(values) - 1, logit(mean), stats.sem(values) / (mean * (1 - mean)))
+    assert logit([share.low, share.high]) == pytest.approx(on_logits, abs=1e-9)
 
 
 def test_more_frames_of_the_same_patients_do_not_narrow_it():

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable
 
 from pydantic import BaseModel, ConfigDict, Field
-from scipy.special import stdtrit
+from scipy.special import expit, logit, stdtrit
 
 LEAST_PATIENTS = 5
 
@@ -43,7 +43,10 @@ def moments_of(values: Collection[float]) -> Moments | None:
 
 
 def estimate(value: float, parts: Iterable[Moments | None], least: float = 0) -> Estimate:
-    """Student's interval around a share, or with `least` −1 a difference of two. It needs every part."""
+    """Student's interval for a share, or with `least` −1 for a difference of two. It needs every part.
+
+    A share's is formed on the logit scale, since towards 0 or 1 its errors are lopsided.
+    """
     asked = list(parts)
     known = [part for part in asked if part]
     if not known or len(known) < len(asked):
@@ -53,4 +56,7 @@ def estimate(value: float, parts: Iterable[Moments | None], least: float = 0) ->
     if count < LEAST_PATIENTS or scatter < 1e-18:
         return Estimate(value=value, patients=count)
     reach = float(stdtrit(count - 1, 0.975)) * math.sqrt(scatter * (count - 1) / count)
-    return Estimate(value=value, low=max(value - reach, least), high=min(value + reach, 1), patients=count)
+    if least < 0 or not 0 < value < 1:
+        return Estimate(value=value, low=max(value - reach, least), high=min(value + reach, 1), patients=count)
+    low, high = (float(expit(logit(value) + sign * reach / (value * (1 - value)))) for sign in (-1, 1))
+    return Estimate(value=value, low=low, high=high, patients=count)

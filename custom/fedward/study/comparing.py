@@ -55,7 +55,10 @@ class Measured:
 
     def figures(self, least: float = 0) -> Figures:
         return {
-            name: estimate(self.values[name], [moments_of(own.values())], least) for name, own in self.influence.items()
+            name: estimate(self.values[name], [moments_of(own.values())], least).model_copy(
+                update={"patients": len(own)}
+            )
+            for name, own in self.influence.items()
         }
 
     def minus(self, other: "Measured") -> Figures:

@@ -19,10 +19,11 @@ from fedward.tasks import binary
 from fedward.tasks.base import Batch, Feed, JobType, Portable, device_of, plugged_network, shuffled_feed
 from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache, Decoded, content_hash
-from fedward.tasks.data import Dataset, Record, Source
-from fedward.tasks.manifest import class_of, find_manifest, read_manifest, unlabelled_files
+from fedward.tasks.data import SYNTHETIC_MARKER, Dataset, Record, Source
+from fedward.tasks.manifest import MANIFEST_NAMES, class_of, find_manifest, read_manifest, unlabelled_files
 
 BATCH = 64
+_NOT_SAMPLES = (SYNTHETIC_MARKER.lower(), *MANIFEST_NAMES)
 LABELS = {
     "auroc": "AUROC",
     "sensitivity": "Sensitivity",
@@ -147,7 +148,10 @@ class ClassifierTask(BinaryTask[JobType, Source, Sample, Classifier]):
         return {"shape": self.shape(job)} | job.model_dump(mode="json", exclude=set(Job.model_fields))
 
     def predict(self, source: Source, job: JobType, model: Classifier, threshold: float, out: Path) -> None:
-        files = unlabelled_files(source.path, lambda path: path.suffix.lower() in self.suffixes, lambda name: False)
+        def is_sample(path: Path) -> bool:
+            return path.suffix.lower() in self.suffixes and path.name.lower() not in _NOT_SAMPLES
+
+        files = unlabelled_files(source.path, is_sample, lambda name: False)
         scores = {name: _probabilities([self._checked(path, job)], model).item() for path, name in files.items()}
         rows = ((str(name), score, int(score >= threshold)) for name, score in scores.items())
         write_csv(out / "predictions.csv", ("file", self.class_names[1], "over_threshold"), rows)
