@@ -26,6 +26,7 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/common.py
 	$(BIN)/python benchmarks/federations.py
+	$(BIN)/python benchmarks/profiles.py
 	$(BIN)/python benchmarks/eeg_features.py
 	$(BIN)/python benchmarks/pain_clips.py
 	$(BIN)/python benchmarks/privacy_speed.py

@@ -20,7 +20,7 @@ quick:
   synthetic: {names: [unbc], patients: 10}
   sites: [2]
   folds: 2
-  settings: {model: cnn, image_size: 32, lr: 0.001, rounds: 4, local_epochs: 2, weighting: equal}
+  settings: {model: cnn, image_size: 32, lr: 0.001, rounds: 12, local_epochs: 2, weighting: equal}
   privacy:
     none: {}
     σ 0.01: {unit: site, clip: 1, noise: 0.005}

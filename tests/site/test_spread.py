@@ -26,9 +26,9 @@ def pooled(parts):
 
 def test_the_sites_sums_give_the_intervals_of_the_pooled_patients(tables, tmp_path):
     first = run_loop(table_job(rounds=1, local_epochs=1), tables, tmp_path)
-    files = set(tmp_path.glob("state/*/scores/*"))
+    files = set(tmp_path.glob("state/*/scores/*/*.safetensors"))
     second = run_loop(table_job(baseline=dict.fromkeys("ab", first.history.run)), tables, tmp_path)
-    before, after = pooled(kept(files)), pooled(kept(set(tmp_path.glob("state/*/scores/*")) - files))
+    before, after = pooled(kept(files)), pooled(kept(set(tmp_path.glob("state/*/scores/*/*.safetensors")) - files))
     for found, expected in (
         (second.history.intervals, after.figures()),
         (second.history.difference, after.minus(before)),
@@ -54,3 +54,40 @@ def test_a_private_run_keeps_no_scores_and_gives_no_spread(tables, tmp_path):
     asked = loop.federation.asked[0]["a"].model_copy(update={"tests": {"model": Scored(run=loop.history.run)}})
     assert (loop.history.intervals, list(tmp_path.glob("state/*/scores"))) == (None, [])
     assert loop.federation.sites["a"].answer(asked) == Failure(code="job")
+
+
+def test_a_site_answers_for_one_pool_only_and_none_that_lacks_its_own_sums(tables, tmp_path):
+    loop = run_loop(table_job(), tables, tmp_path)
+    site, request = loop.federation.sites["a"], loop.federation.asked[-1]["a"]
+
+    def scopes(factor):
+        pool = {name: factor * values for name, values in request.tests["model"].pooled.items()}
+        reply = site.answer(request.model_copy(update={"tests": {"model": Scored(run=request.run, pooled=pool)}}))
+        return {key.split("/")[0] for key in reply.moments}
+
+    assert (scopes(1), scopes(2)) == ({"site", "pooled"}, {"site"})
+    next(tmp_path.glob("state/a/scores/*/*.pool")).unlink()
+    assert (scopes(0.1), scopes(2)) == ({"site"}, {"site", "pooled"})
+
+
+def test_kept_scores_obey_a_tightened_policy_and_leave_with_a_patient(tables, tmp_path):
+    loop = run_loop(table_job(), tables, tmp_path)
+    site = loop.federation.sites["a"]
+    recall = loop.federation.asked[0]["a"].model_copy(update={"tests": {"baseline": Scored(run=loop.history.run)}})
+    assert site.answer(recall).totals
+    site.workload.placement = replace(site.workload.placement, least_patients=20)
+    assert site.answer(recall).totals == {}
+    write_table(tables["a"], 10)
+    run_loop(table_job(), tables, tmp_path)
+    assert [len(list(tmp_path.glob(f"state/{name}/scores/*/*.safetensors"))) for name in "ab"] == [1, 2]
+
+
+def test_scoring_all_does_not_show_one_training_patient_by_subtraction(tables, tmp_path):
+    loop = run_loop(table_job(), tables, tmp_path)
+    site, everything = loop.federation.sites["a"], loop.federation.asked[-2]["a"].model_copy(update={"score": "all"})
+    site.workload.placement = replace(site.workload.placement, least_patients=3)
+    assert site.answer(everything).scores["samples"].sum() == 600
+    for record in site.workload.parts["train"][1:]:
+        record.labels[:] = 0
+    assert site.workload.parts["train"][0].labels.any()
+    assert site.answer(everything).scores["samples"].sum() == 0

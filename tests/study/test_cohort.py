@@ -86,6 +86,11 @@ def test_a_stratified_split_deals_every_row_once_and_leaks(tables):
     assert np.ptp(shares) < 0.02
 
 
+def test_a_data_sets_name_cuts_it_and_so_is_part_of_the_fingerprint(polyp_sites):
+    named = (cohort_of({name: polyp_sites["site-1"]}, "polyp", settings={"image_size": 32})[0] for name in "ab")
+    assert len({cohort.fingerprint for cohort in named}) == 2
+
+
 def test_a_copy_of_an_external_image_is_not_trained_on(polyp_sites, tmp_path):
     external = shutil.copytree(polyp_sites["site-3"], tmp_path / "external")
     for number in range(11, 61):

@@ -54,8 +54,10 @@ def test_an_interrupted_study_resumes_and_no_finished_cell_runs_again(tables, tm
     resumed = api.study(spec, tables, tmp_path / "cut", workers=1)
     assert len(ran) == len({cell.name for cell in ran}) == 10
     assert resumed.settings[0].rows == whole.settings[0].rows
+    (tmp_path / "cut" / "winner" / "notes.txt").write_text("mine")
     api.study(spec | {"title": "Renamed", "strategies": ["fedyogi", "fedavg"]}, tables, tmp_path / "cut", workers=1)
     assert {cell.job.strategy for cell in ran[10:]} == {"fedyogi"}
+    assert (tmp_path / "cut" / "winner.earlier-1" / "notes.txt").read_text() == "mine"
     write_table(tables["a"], seed=9)
     assert api.forecast(spec, tables, tmp_path / "cut").to_run == 10
 
@@ -87,6 +89,12 @@ def test_pruning_ends_most_cells_early_and_repeats_only_the_winner(tables, tmp_p
     assert sum(cell.rounds for cell in cells if cell.seed == 0) < 12 * 16 / 2
     (repeated,) = (cell for cell in cells if cell.seed == 1)
     assert (repeated.chosen, repeated.point["lr"] > 1e-3) == (True, True)
+
+
+def test_a_local_arm_that_lacks_a_sites_test_patients_is_not_compared(tmp_path):
+    data, spec = {"a": write_table(tmp_path / "a.npz", 10, 40)}, BASE | {"partition": "patients", "sites": 9}
+    pooled = api.study(spec, data, tmp_path / "out", workers=1).settings[0].rows[0]
+    assert (set(pooled.arms), set(pooled.differences)) == ({"central", "federated"}, {"central"})
 
 
 def test_a_cell_goes_on_only_in_the_best_quarter():

@@ -29,6 +29,8 @@ def test_finetuning_at_a_site_that_differs_is_a_clear_gain(trained, fedward, tmp
     auroc = next(line for line in output.splitlines() if line.startswith("AUROC")).split()
     assert (status, auroc[-1]) == (0, "better")
     assert float(auroc[1]) < 0.3 < 0.8 < api.load_model(tmp_path / "tuned").evaluate(other)["auroc"]
+    scored = simulate("seizure-evaluate", {"b": other}, tmp_path / "scored", tmp_path / "tuned")
+    assert scored.test.pooled["samples"] == scored.samples["b"]["test"]
     np.testing.assert_array_equal(*(read_model(run)[0]["mean"] for run in (trained, tmp_path / "tuned")))
 
 

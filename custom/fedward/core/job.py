@@ -136,6 +136,8 @@ class Job(Settings):
             raise UserError(f"{where}: unknown key '{min(misplaced)}'. Did you mean 'privacy.{min(misplaced)}'?")
         if inner := {key[8:]: changes.pop(key) for key in list(changes) if key.startswith("privacy.")}:
             earlier = changes.get("privacy", self.privacy and self.privacy.model_dump()) or {}
+            if not isinstance(earlier, dict):
+                raise UserError(f"{where}: privacy must be a mapping, such as {{epsilon: 3}}.")
             replaces_noise = {"epsilon": None, "noise": None} if inner.keys() & {"epsilon", "noise"} else {}
             changes["privacy"] = earlier | replaces_noise | inner
         quick = {key: value for key, value in self.quick.items() if key not in changes}

@@ -21,6 +21,8 @@ from fedward.core.tensor_files import read_note, read_tensors, write_tensors
 
 FORMAT = 2
 FILE_NAME = "model.safetensors"
+THIS_SITE = "this-site"
+"""Stands for a site whose name in a federation is not known."""
 # What a model of format 1 did, where a key added since has another default.
 _FORMAT_1_JOBS = {"polyp": {"distort": False, "flips": False}}
 
@@ -50,6 +52,10 @@ class ModelCard(BaseModel):
     test: Metrics = {}
     intervals: dict[str, Estimate] = {}
     lacks_local_layers: bool = False
+
+    @property
+    def trained_at(self) -> list[str]:
+        return sorted({*(self.samples or [THIS_SITE]), *self.earlier_sites})
 
 
 def write_model(path: Path, weights: Weights, card: ModelCard) -> None:

@@ -102,9 +102,7 @@ def _render(findings: Findings) -> str:
         caveats=study_caveats(findings),
         answers=[(own, answer(own, findings.task), _forest(own, metric, headline)) for own in settings],
         convergence=[
-            figures.curves(own.curves, f"Validation {headline}", titled(own))
-            for own in settings
-            if any(own.curves.values())
+            figures.curves(own.curves, f"Validation {headline}", titled(own)) for own in settings if own.curves
         ],
         rocs=[
             figures.roc_curves({arm.title(): roc for arm, roc in own.rocs.items()}, titled(own))

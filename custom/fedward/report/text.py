@@ -82,9 +82,7 @@ def caveats(history: History) -> list[str]:
     if history.quick_settings:
         notes.append("The sites had no settings, so it used the job's quick settings and no pretrained weights.")
     if not history.job["rounds"]:
-        notes.append(
-            "Nothing was trained. A site that the model names as its own scored its test patients, and any other all."
-        )
+        notes.append("Nothing was trained. Sites that may have trained the model scored only their test patients.")
     if history.job.get("local_norm"):
         notes.append("Each site kept its normalisation layers, so each has a model of its own. These are their scores.")
     if history.stopped:

@@ -12,7 +12,7 @@ import numpy as np
 from fedward.core.errors import RunFailed, UserError
 from fedward.core.job import Job
 from fedward.core.messages import Request, Summary, Test, Weights
-from fedward.core.model_file import is_model, read_card
+from fedward.core.model_file import THIS_SITE, is_model, read_card
 from fedward.core.progress import log
 from fedward.core.usage import peak_memory
 from fedward.privacy.plan import Plan, plan_for
@@ -99,7 +99,7 @@ class RoundLoop:
             self.history.privacy = describe_plan(self.job, self.plan, self.history)
         if start := self.start:
             self.history.synthetic_data |= start.synthetic_data
-            self.history.earlier_sites = sorted({*start.samples, *start.earlier_sites})
+            self.history.earlier_sites = start.trained_at
             carry_forward(self.history, self.plan, start)
         if not self.state.weights:
             self.state.weights, parameters = initial_model(self.job, summaries, self.given)
@@ -181,7 +181,8 @@ class RoundLoop:
         if best is None or threshold is None or (self.plan and self.plan.noise_for("test") is None):
             return
         fields, sites = {"round": best.round, "weights": best.weights, "threshold": threshold}, self.history.samples
-        trained, least = sites if self.job.rounds else self.history.earlier_sites, quorum(self.job, len(sites))
+        earlier, least = self.history.earlier_sites, quorum(self.job, len(sites))
+        trained = sites if self.job.rounds or THIS_SITE in earlier else earlier
         inbox = self._ask(
             {site: self._request(site, score="test" if site in trained else "all", **fields) for site in sites}, least
         )

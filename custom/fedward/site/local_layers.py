@@ -21,7 +21,7 @@ def own_model(state: Path, run: str) -> Path:
 
 def save_layers(work: Workload, request: Request, layers: Weights) -> None:
     """Every round's, since any may prove the best."""
-    write_tensors(_path(work, request.run, request.round), layers, "")
+    write_tensors(_path(work, request.run, request.round), layers, '{"format": 1}')
 
 
 def with_own_layers(work: Workload, request: Request, weights: Weights) -> Weights:

@@ -77,6 +77,11 @@ class PatientScores:
         return self._named(self.rows.sum(0))
 
     @property
+    def fewest_in_a_stratum(self) -> float:
+        covered = sum(((self._named(row)["samples"] > 0) for _, row in self._each()), np.zeros(1))
+        return covered[covered > 0].min(initial=np.inf)
+
+    @property
     def metrics(self) -> Metrics:
         return self.task.metrics(self.total, CENTRE)
 

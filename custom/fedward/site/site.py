@@ -18,7 +18,7 @@ from fedward.site.gate import Gate
 from fedward.site.hardware import choose_device
 from fedward.site.home import Home
 from fedward.site.side_channels import Failures, coarse_deadline, padding
-from fedward.site.spread import spread
+from fedward.site.spread import forget_old_and_departed, spread
 from fedward.site.work import summarize, work_on
 from fedward.site.workload import Placement, Workload, find_placement, load_workload
 from fedward.tasks import parse_job
@@ -73,13 +73,14 @@ class Site:
         if self.workload is None:
             with _blaming("data"):
                 self.workload = self._load(job, placement, check)
+            forget_old_and_departed(self.workload)
         work, weights = self.workload, request.weights
         if refusal := work.refusal():
             raise _Declined(refusal)
         if weights is not None and work.columns and getattr(work.job, "features", work.columns) != work.columns:
             raise _Declined("job")  # now, and not at the first row, which would tell whether there is one
-        if request.tests and work.plan:
-            raise _Declined("job")  # ε does not cover a spread
+        if work.plan and (request.tests or (request.train and not job.rounds)):
+            raise _Declined("job")  # the plan covers neither
 
         def compute() -> Reply:
             if request.tests:

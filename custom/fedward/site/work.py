@@ -104,13 +104,19 @@ def _score(
     if work.plan:
         noise = work.plan.noise_for("test" if request.is_final else "validation")
         return task.blank_scores() if noise is None else private_scores(records, each, job, work.plan.unit, noise)
-    total, covered, least = task.blank_scores(), set[tuple[int, str]](), work.placement.least_patients
+    total, covered, least = task.blank_scores(), set[tuple[str, int, str]](), work.placement.least_patients
+    # Counted on each side apart, since the scores of all less those of two sides are the third's.
+    sides = {id(record): side for side, own in work.parts.items() for record in own} if least else {}
+
+    def cover(record: Record, strata: np.ndarray) -> None:
+        covered.update((sides[id(record)], stratum, record.keys[0]) for stratum in strata)
 
     def summed() -> Iterator[Statistics]:
         nonlocal total
         for index, scores in enumerate(each):
             total = pool([total, scores])
-            covered.update((stratum, records[index].keys[0]) for stratum in np.flatnonzero(scores["samples"]))
+            if least and index < len(records):
+                cover(records[index], np.flatnonzero(scores["samples"]))
             yield scores
 
     scored, by_patient = summed(), None
@@ -118,9 +124,10 @@ def _score(
         by_patient = PatientScores.of(task, records, scored, CENTRE if request.threshold is None else request.threshold)
     elif records and (validator := work.validator or task.validator(records, job, model)):
         work.validator, total, scored = validator, total | torch.no_grad()(validator)(model.eval()), iter(())
-        covered = {(stratum, own.keys[0]) for own in records for stratum in np.unique(own.classes)} if least else set()
+        for record in records if least else ():
+            cover(record, np.unique(record.classes))
     deque(scored, 0)
-    is_whole = min(Counter(stratum for stratum, _ in covered).values(), default=math.inf) >= least
+    is_whole = min(Counter(own[:2] for own in covered).values(), default=math.inf) >= least
     if by_patient:
         spread.keep(work, request.run, by_patient if is_whole else by_patient.without_strata())
     return total if is_whole else task.without_strata(total)

@@ -54,7 +54,7 @@ class Cohort:
         self._latest: tuple[object, dict[str, Parts]] | None = None
         self.columns: dict[str, tuple[str, ...]] = {}
         self.groups = self._grouped(self.records(job, quiet=False))
-        self.fingerprint = digest([_describe(record) for own in self.records(job).values() for record in own])
+        self.fingerprint = digest({name: list(map(_describe, own)) for name, own in self.records(job).items()})
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_records": {}, "_latest": None}  # a worker reads the cache itself
@@ -180,7 +180,7 @@ def _scoped(source: str, record: Record) -> Record:
 
 
 def _describe(record: Record) -> list[object]:
-    return [record.entry.path.name, record.keys, record.classes.tobytes().hex()]
+    return [record.entry.path.parts[-2:], record.keys, record.classes.tobytes().hex()]
 
 
 def _mean_class(records: Sequence[Record]) -> float:

@@ -52,6 +52,7 @@ class Measured:
 
     values: dict[str, float]
     influence: Influence
+    patients: frozenset[str] = frozenset()
 
     def figures(self, least: float = 0) -> Figures:
         return {
@@ -70,11 +71,15 @@ def measure(models: Sequence[PatientScores]) -> Measured | None:
     if not (models and all(own.patients for own in models)):
         return None
     influence, metrics = combined([(1 / len(models), own.influence()) for own in models]), [m.metrics for m in models]
-    return Measured({name: fmean(own[name] or 0 for own in metrics) for name in influence}, influence)
+    return Measured(
+        {name: fmean(own[name] or 0 for own in metrics) for name in influence}, influence, frozenset(models[0].patients)
+    )
 
 
 def row_of(site: str, arms: Mapping[str, Measured | None]) -> Row:
-    known = {name: own for name, own in arms.items() if own}
+    """A site without training data has no local model. An arm that so lacks test patients is left out."""
+    everyone = {patient for own in arms.values() if own for patient in own.patients}
+    known = {name: own for name, own in arms.items() if own and own.patients == everyone}
     ours = known.get("federated")
     gains = {name: ours.minus(own) for name, own in known.items() if own is not ours} if ours else {}
     return Row(site=site, arms={name: own.figures() for name, own in known.items()}, differences=gains)

@@ -35,8 +35,11 @@ class Analysis:
         local = [trial for own in arms.local.values() for trial in own]
         shown = {name: own for name, own in {**named, "Central": central, "Local": local}.items() if own}
         epsilons, sizes = [own.epsilon for own in self._outcomes(arms.federated)], self.judge.sizes(arms)
+        cut = layout_label(layout._replace(sites=len(sizes) or layout.sites))
         return Setting(
-            label=joined(variant, layout_label(layout._replace(sites=len(sizes) or layout.sites)), privacy),
+            label=joined(
+                variant, "pooled data" if self.spec.arms == ("central",) and not layout.leaks else cut, privacy
+            ),
             partition=PARTITIONS[layout.partition],
             sites=len(sizes),
             variant=variant,
@@ -46,7 +49,7 @@ class Analysis:
             chosen=_choices(arms.federated, with_strategy=True),
             rows=self.judge.rows(arms),
             strategies=[self._strategy(name, trials, named.get("FedAvg", [])) for name, trials in named.items()],
-            curves={name: self._curve(trials) for name, trials in shown.items()},
+            curves={name: curve for name, trials in shown.items() if (curve := self._curve(trials))},
             rocs=self.judge.rocs(arms),
             costs={name: self._cost(trials) for name, trials in shown.items()},
             sizes=sizes,

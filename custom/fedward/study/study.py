@@ -4,13 +4,16 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple, cast
 
 from filelock import FileLock, Timeout
 
 from fedward.core.errors import RunFailed, UserError, suggestion
-from fedward.core.files import require_unused
+from fedward.core.files import require_unused, visible_files
 from fedward.core.job import Job
 from fedward.core.model_file import is_model, library_versions
 from fedward.core.progress import log
@@ -104,8 +107,7 @@ class Study:
         winners = {}
         for number, (job, label) in enumerate(analysis.winning_jobs(), start=1):
             winners[name := "winner" if number == 1 else f"winner-{number}"] = label
-            shutil.rmtree(self.out / name, ignore_errors=True)
-            write_job(job, self.out / name)
+            _put_winner(partial(write_job, job), self.out / name)
         records = [record for own in cohort.records(base_job(spec)).values() for record in own] if cohort else []
         outcomes = [outcome for outcome in map(search.shelf.outcome, search.cells) if outcome]
         findings = Findings(
@@ -163,6 +165,21 @@ def claiming(out: Path) -> Iterator[None]:
         if is_new and not (out / "cells").exists():
             shutil.rmtree(out)
         raise
+
+
+def _put_winner(write: Callable[[Path], None], folder: Path) -> None:
+    """An earlier one that differs is kept, since its user may have edited it."""
+
+    def contents(root: Path) -> dict[Path, str]:
+        return {file.relative_to(root): file_digest(file) for file in visible_files(root)}
+
+    with TemporaryDirectory(prefix=".part-", dir=folder.parent) as temporary:
+        write(draft := Path(temporary, "job"))
+        if folder.exists() and contents(folder) != contents(draft):
+            names = (folder.with_name(f"{folder.name}.earlier-{number}") for number in count(1))
+            folder.rename(next(name for name in names if not name.exists()))
+        if not folder.exists():
+            draft.rename(folder)
 
 
 def _sources(spec: Spec, folder: Path, out: Path) -> dict[str, Source]:

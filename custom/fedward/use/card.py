@@ -16,14 +16,14 @@ def _as_text(value: object) -> str:
     return re.sub(r"[\\`*_\[\]<>|#!&~:@]", lambda mark: f"\\{mark[0]}", " ".join(str(value).split()))
 
 
-_TEMPLATES = Environment(loader=PackageLoader("fedward", "use"), undefined=StrictUndefined, trim_blocks=True)
+_TEMPLATES = Environment(
+    loader=PackageLoader("fedward", "use"), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+)
 _TEMPLATES.filters |= {"text": _as_text, "figure": figure, "interval": interval_text, "epsilon": epsilon_text}
 
 
 def model_card(model: Model, portable: Portable) -> str:
-    steps = {
-        key: json.dumps(value) for key, value in model.card.preprocessing.items() if value and key != "normalisation"
-    }
+    steps = json.dumps({key: value for key, value in model.card.preprocessing.items() if key != "normalisation"})
     return _TEMPLATES.get_template("card.md").render(
         card=model.card, job=model.job, portable=portable, steps=steps, labels=get_task(model.job.task).labels
     )

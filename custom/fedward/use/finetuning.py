@@ -10,7 +10,7 @@ import numpy as np
 from fedward.core.errors import UserError, suggestion
 from fedward.core.job import Job
 from fedward.core.messages import Request
-from fedward.core.model_file import read_model
+from fedward.core.model_file import THIS_SITE, read_model
 from fedward.report.run_folder import RunFolder
 from fedward.server.history import History
 from fedward.server.loop import RoundLoop
@@ -23,7 +23,6 @@ from fedward.site.workload import find_placement, load_workload, simulated_split
 from fedward.study.engine import prepared_federation
 from fedward.tasks.data import Record, Source
 
-SITE = "this-site"
 BEFORE = "before"
 HELD_OUT_SHARE = 0.3
 ROUNDS = 10
@@ -49,13 +48,13 @@ def finetune(job: Job, model: Path, data: Path, out: Path, patient: str | None) 
     if job.privacy or not job.rounds:
         raise UserError("finetune needs at least one round, and runs without privacy. For that, use --start in a job.")
     split, (weights, card) = _split(job, data, patient), read_model(model)
-    with prepared_federation({SITE: split.parts}, split.source, split.columns) as federation:
+    with prepared_federation({THIS_SITE: split.parts}, split.source, split.columns) as federation:
         values = job.model_dump(mode="json")
         test = Request(
             run=BEFORE, job=values, seconds=job.deadline, weights=weights, score="test", threshold=card.threshold
         )
-        federation.sites[SITE].answer(test)
-        loop = RoundLoop(job.changed({"baseline": {SITE: BEFORE}}), federation, RunFolder(out), model)
+        federation.sites[THIS_SITE].answer(test)
+        loop = RoundLoop(job.changed({"baseline": {THIS_SITE: BEFORE}}), federation, RunFolder(out), model)
         loop.history.notes = [split.note, "The baseline is the model before it was adapted."]
         if card.lacks_local_layers:
             loop.history.notes.append("That model had no normalisation layers of its own, so it scores poorly.")
@@ -65,7 +64,7 @@ def finetune(job: Job, model: Path, data: Path, out: Path, patient: str | None) 
 def _split(job: Job, data: Path, patient: str | None) -> Split:
     if is_kit(data):
         home = kit_home(data)
-        placement = find_placement(SITE, home, job)
+        placement = find_placement(THIS_SITE, home, job)
         source = placement.source
     else:
         home, source = None, read_source(job.task, data)
@@ -74,7 +73,7 @@ def _split(job: Job, data: Path, patient: str | None) -> Split:
     if count_patients(records) < len(SIDES):
         return Split(source, dataset.columns, *split_in_time(records))
     if home:
-        parts = load_workload(SITE, home, job, placement, lambda: None).parts
+        parts = load_workload(THIS_SITE, home, job, placement, lambda: None).parts
         return Split(source, dataset.columns, parts, "The held-out patients are those that this site tests on.")
     note = "The held-out patients are a simulation's with this seed. If the model has met them, both figures flatter."
     return Split(source, dataset.columns, simulated_split(records, job, default_cache(), source), note)

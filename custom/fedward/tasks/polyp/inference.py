@@ -11,14 +11,18 @@ from fedward.tasks.base import device_of
 from fedward.tasks.images import imagenet_input
 from fedward.tasks.polyp.job import PolypJob
 
-BATCH = 8
+BATCH = 4
 _MIRRORS = ([2], [3], [2, 3])
 
 
 def _logits(model: nn.Module, pixels: torch.Tensor, flips: bool) -> torch.Tensor:
     images = imagenet_input(pixels)
-    mirrored = [model(images.flip(axes))[-1].flip(axes) for axes in (_MIRRORS if flips else ())]
-    return torch.stack([model(images)[-1], *mirrored]).mean(0)
+    if not flips:
+        return model(images)[-1]
+    # In one pass, or an exported graph would hold the network four times.
+    views = model(torch.stack([images, *(images.flip(axes) for axes in _MIRRORS)], 1).flatten(0, 1))[-1]
+    plain, *mirrored = views.unflatten(0, (-1, 1 + len(_MIRRORS))).unbind(1)
+    return torch.stack([plain, *(own.flip(axes) for own, axes in zip(mirrored, _MIRRORS, strict=True))]).mean(0)
 
 
 def predicted_logits(model: nn.Module, pixels: Sequence[np.ndarray], flips: bool) -> torch.Tensor:
