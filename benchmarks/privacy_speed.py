@@ -44,7 +44,7 @@ if __name__ == "__main__":
     command = [peer_python("opacus"), HERE / "peers" / "with_opacus.py", *map(str, (ROWS, BATCH, STEPS))]
     peers = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     (seconds,) = per_step({"ours": ours("record", 1, ROWS, BATCH / ROWS, "auto")}).values()
-    work, same = f"A `record` step on {BATCH:,} rows, loading included", "The tests hold the gradients equal"
+    work, same = f"A `record` step on {BATCH:,} rows, loading included", "One step, so no score"
     publish_speed(
         "privacy_speed.py", [(work, f"Opacus, {min(peers, key=peers.get)}", min(peers.values()), seconds, "", same)]
     )

@@ -7,8 +7,9 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import torch
 import workloads
-from common import publish, seconds_text
+from common import publish, race, seconds_text
 from federations import CARANET, FOUR
+from torch.utils.flop_counter import FlopCounterMode
 
 from fedward.site.hardware import place
 from fedward.site.training import train_round
@@ -33,15 +34,18 @@ def row(name: str, folder: Path) -> list[str]:
         seconds = time.perf_counter() - started
     with torch.profiler.profile() as profile:
         train_round(task, model, feed, job, 1, 0, lambda: None, "")
+    with FlopCounterMode(display=False) as counter:
+        train_round(task, model, feed, job, 1, 0, lambda: None, "")
     times = {own.key: own.self_cpu_time_total / 1e6 for own in profile.key_averages() if own.key.startswith("aten::")}
-    products = sum(own for key, own in times.items() if "conv" in key or "mm" in key)
-    whole = max(seconds, sum(times.values()))
-    return [
-        name,
-        seconds_text(seconds),
-        f"{products / whole:.0%}",
-        f"{sum(times.values()) / whole - products / whole:.0%}",
-    ]
+    products, whole = sum(own for key, own in times.items() if "conv" in key or "mm" in key), sum(times.values())
+    share = f"{products / max(seconds, whole):.0%}" if whole < 1.5 * seconds else "The profiler distorts it"
+    rate = counter.get_total_flops() / seconds
+    return [name, seconds_text(seconds), share, f"{rate / 1e9:.0f} GFLOP/s, {rate / best_rate():.0%}"]
+
+
+def best_rate() -> float:
+    matrix = torch.randn(1024, 1024)
+    return 2 * 1024**3 / race({"product": lambda: matrix @ matrix})["product"]
 
 
 if __name__ == "__main__":
@@ -49,5 +53,10 @@ if __name__ == "__main__":
     with TemporaryDirectory() as temporary:
         os.environ["FEDWARD_CACHE"] = temporary
         rows = [row(name, Path(mkdtemp(dir=temporary))) for name in WORKS]
-    header = ["Training", "Profiled for", "In matrix products and convolutions", "In torch's other kernels"]
+    header = [
+        "Training",
+        "Profiled for",
+        "In matrix products and convolutions",
+        "Its arithmetic, and that over a large matrix product's",
+    ]
     publish("profiles", "profiles.py", header, rows)
