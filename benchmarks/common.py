@@ -130,3 +130,6 @@ def publish_cost(command: str, rows: Sequence[tuple[str, str, float, str]]) -> N
 if __name__ == "__main__":
     for peer in PEERS:
         peer_python(peer)
+    from fedward.tasks.backbones import fetch_weights
+
+    fetch_weights("resnet50")  # so that all the rest runs without a network

@@ -1,13 +1,12 @@
 """Taking in the replies to one request: each is checked, and large updates go to disk."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from threading import Lock
 
 import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import save_file
 
 from fedward.core.messages import (
     CAUSES,
@@ -26,21 +25,24 @@ MOST_BYTES_IN_MEMORY = 4 * 2**20
 
 
 class Spooled(Mapping[str, np.ndarray]):
-    """Weights on disk, read one tensor at a time."""
+    """Weights on disk, read one tensor at a time. Safetensors would parse its index for each, or map the whole file."""
 
     def __init__(self, weights: Weights, path: Path) -> None:
-        save_file(dict(weights), path)
-        self.path, self.names = path, list(weights)
+        self.path, self.places = path, {}
+        with path.open("wb") as file:
+            for name, array in weights.items():
+                self.places[name] = (file.tell(), array.dtype, array.shape)
+                array.tofile(file)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        with safe_open(self.path, "numpy") as file:
-            return file.get_tensor(name)
+        offset, dtype, shape = self.places[name]
+        return np.fromfile(self.path, dtype, math.prod(shape), offset=offset).reshape(shape)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
+        return iter(self.places)
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.places)
 
 
 def size_of(weights: Weights | None) -> int:
