@@ -21,11 +21,12 @@ from fedward.tasks.synthetic import write_site
 
 FEDWARD = [sys.executable, "-m", "fedward"]
 PATIENTS = {"polyp": 12, "seizure": 6, "pain": 6}
-# Reads one file after a small one has warmed it up, and prints the CPU seconds and the added peak memory.
+# Reads one file after a small one has warmed it up, and prints the seconds and the added peak memory.
 READER = """
-import re, sys, time
+import sys, time, psutil
 from pathlib import Path
 from fedward.core.settings import read_yaml
+from fedward.core.usage import peak_memory
 from fedward.site.datasets import open_dataset
 from fedward.site.settings import read_source
 from fedward.tasks import parse_job
@@ -40,11 +41,10 @@ read = {
     "video": lambda path: sum(1 for _ in video_frames(path)),
 }[Path(sys.argv[1]).stem]
 read(Path(sys.argv[1]))
-peak = lambda: 1024 * int(re.search(r"VmHWM:.*?([0-9]+)", Path("/proc/self/status").read_text())[1])
-Path("/proc/self/clear_refs").write_text("5")
-before, started = peak(), time.process_time()
-read(Path(sys.argv[2]))
-print(time.process_time() - started, peak() - before)
+before, started = psutil.Process().memory_info().rss, time.perf_counter()
+with peak_memory() as peak:
+    kept = read(Path(sys.argv[2]))
+    print(time.perf_counter() - started, max(peak(), psutil.Process().memory_info().rss) - before)
 """
 
 
@@ -81,12 +81,11 @@ def sites(folder: Path) -> None:
         simulate = ["simulate", "seizure-fedavg", "--set=rounds=10", *given]
         columns.append([
             timed(*simulate, "--engine=local", "--out", run),
-            timed(*simulate, "--out", f"{run}-nvflare") if count <= 16 else "Not run: a process for each site",
             timed("study", file, *(f"--data={own}" for own in tables[:count]), "--out", f"{run}-study"),
             timed("report", run),
             timed("report", f"{run}-study"),
         ])  # fmt: skip
-    names = ["`simulate --engine local`", "`simulate`", "`study`", "`report`, of that run", "`report`, of that study"]
+    names = ["`simulate --engine local`", "`study`", "`report`, of that run", "`report`, of that study"]
     publish("sites", "commands.py sites", ["Sites", "2", "16", "48"], list(zip(names, *columns, strict=True)))
 
 
@@ -153,7 +152,7 @@ def readers(folder: Path) -> None:
             seconds, added = map(float, done.stdout.split())
             cells.append(f"{seconds_text(seconds)}, {added / 1e6:,.0f} MB")
         rows.append([title.format(usual), *cells])
-    publish("readers", "commands.py readers", ["Reader", "CPU time, and added memory", "At ten times that size"], rows)
+    publish("readers", "commands.py readers", ["Reader", "Time, and added memory", "At ten times that size"], rows)
 
 
 if __name__ == "__main__":

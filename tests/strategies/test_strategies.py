@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from fedward.core.job import STRATEGY_NAMES
 from fedward.strategies.averaging import initial_state, next_model, weighted_mean
 from fedward.strategies.optimizers import server_optimizer
-from helpers import tiny_job
+from helpers import table_job, tiny_job
 
 # From x = 1 with η = 2, τ = 1 and β₂ = 3/4, for the updates Δ = 3 and then Δ = −1. β₁ is 0.9, and 0 for Adagrad.
 #   m:        0.3, then 0.27 − 0.1 = 0.17
@@ -24,7 +24,7 @@ HAND_WORKED = {
 
 @pytest.mark.parametrize("strategy", STRATEGY_NAMES)
 def test_hand_worked_steps(strategy):
-    optimizer = server_optimizer(tiny_job(strategy=strategy, server_lr=2, tau=1, beta2=0.75))
+    optimizer = server_optimizer(table_job(strategy=strategy, server_lr=2, tau=1, beta2=0.75))
     x = np.ones(1)
     state = optimizer.init(x)
     for delta, move in zip((3.0, -1.0), HAND_WORKED[strategy], strict=True):
