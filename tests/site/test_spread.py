@@ -91,3 +91,8 @@ def test_scoring_all_does_not_show_one_training_patient_by_subtraction(tables, t
         record.labels[:] = 0
     assert site.workload.parts["train"][0].labels.any()
     assert site.answer(everything).scores["samples"].sum() == 0
+
+
+def test_each_sites_own_run_can_be_the_baseline_of_a_pooled_difference(tables, tmp_path):
+    alone = {site: run_loop(table_job(sites=[site]), tables, tmp_path).history.run for site in tables}
+    assert run_loop(table_job(baseline=alone), tables, tmp_path).history.difference.pooled["auroc"].low is not None

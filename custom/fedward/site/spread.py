@@ -26,8 +26,13 @@ def _path(work: Workload, run: str, suffix: str = "safetensors") -> Path:
 
 
 def keep(work: Workload, run: str, scores: PatientScores) -> None:
-    scores.save(_path(work, run))
-    _path(work, run, "pool").unlink(missing_ok=True)
+    scores.save(path := _path(work, run))
+    _unpin(path)
+
+
+def _unpin(path: Path) -> None:
+    for pin in path.parent.glob(f"{path.stem}.*.pool"):
+        pin.unlink(missing_ok=True)
 
 
 def forget_old_and_departed(work: Workload) -> None:
@@ -38,7 +43,7 @@ def forget_old_and_departed(work: Workload) -> None:
             is_old = time.time() - path.stat().st_mtime > KEPT_DAYS * 86_400
             if is_old or not present.issuperset(json.loads(read_note(path))["patients"]):
                 path.unlink()
-                path.with_suffix(".pool").unlink()
+                _unpin(path)
 
 
 def spread(request: Request, work: Workload) -> Spread:
@@ -53,7 +58,7 @@ def spread(request: Request, work: Workload) -> Spread:
     scopes: dict[str, dict[str, Influence]] = {"site": {}, "pooled": {}}
     for role, scores in kept.items():
         scopes["site"][role] = scores.influence()
-        if _is_its_pool(work, request.tests[role], scores):
+        if _is_its_pool(work, role, request.tests[role], scores):
             scopes["pooled"][role] = scores.influence(request.tests[role].pooled)
     moments: dict[str, Moments] = {}
     for scope, influences in scopes.items():
@@ -66,8 +71,8 @@ def spread(request: Request, work: Workload) -> Spread:
     return Spread(moments=moments)
 
 
-def _is_its_pool(work: Workload, test: Test, scores: PatientScores) -> bool:
-    """A test has one pool, which holds this site's sums. By trying others a server could tell patients apart."""
+def _is_its_pool(work: Workload, role: str, test: Test, scores: PatientScores) -> bool:
+    """A test has one pool in each role, which holds this site's sums. Trying others could tell patients apart."""
     for name, own in scores.total.items():
         if (
             name not in test.pooled
@@ -75,7 +80,7 @@ def _is_its_pool(work: Workload, test: Test, scores: PatientScores) -> bool:
             or (test.pooled[name] < own * 0.999999).any()
         ):
             return False
-    pin, given = _path(work, test.run, "pool"), digest(test.model_dump())
+    pin, given = _path(work, test.run, f"{role}.pool"), digest(test.model_dump())
     if not pin.exists():
         write_text(pin, given)
     return pin.read_text() == given
