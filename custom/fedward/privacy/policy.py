@@ -23,6 +23,7 @@ class Policy(Settings):
     unit: Annotated[Unit, AnyCase] | None = Field(None, description="The unit that jobs must protect, or a larger one.")
     epsilon: float | None = Field(None, gt=0, description="The budget of each data set, over all jobs, for ever.")
     delta: float = Field(1e-5, ge=1e-20, lt=1)
+    allow_without_privacy: bool = Field(False, description="In place of a budget: take jobs that have no privacy.")
     tasks: tuple[Annotated[str, AnyCase], ...] | None = Field(None, description="The tasks allowed; null is all.")
     min_patients: int | None = Field(None, ge=0, description="The fewest patients that a statistic may cover.")
     other_jobs: OtherJobs | None = None
@@ -31,7 +32,14 @@ class Policy(Settings):
     def _unit_and_budget_together(self) -> Self:
         if (self.unit is None) != (self.epsilon is None):
             raise ValueError("give both unit and epsilon, or neither: either alone protects nothing")
+        if self.unit and self.allow_without_privacy:
+            raise ValueError("give a budget or allow_without_privacy, not both: one job without privacy ends a budget")
         return self
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the admin has yet to say what may leave. A provisioned site then declines every job."""
+        return self.unit is None and not self.allow_without_privacy
 
     def accepts(self, unit: Unit | None) -> bool:
         return self.unit is None or (unit is not None and UNITS.index(unit) >= UNITS.index(self.unit))
