@@ -18,7 +18,7 @@ from fedward.privacy.plan import plan_for
 from fedward.site.home import Home
 from fedward.site.settings import SiteSettings
 from fedward.site.work import work_on
-from fedward.site.workload import find_placement, load_workload
+from fedward.site.workload import find_placement, prepare_data, site_settings, split_data
 from fedward.tasks import get_task, parse_job
 from fedward.tasks.weights import get_weights
 
@@ -36,7 +36,8 @@ def updates(job: Job, canary_rows: int, trials: int, folder: Path) -> np.ndarray
     np.savez(own / "t.npz", patient=patient, label=(patient == 99).astype(int), features=features)
     (own / "fedward.yaml").write_text(SiteSettings(data={"seizure": "t.npz"}, threads=1).model_dump_json())
     home = Home(own / "fedward.yaml", own, simulated=True)
-    work = load_workload("site", home, job, find_placement("site", home, job), lambda: None)
+    placement = find_placement(site_settings("site", home, job), home, job)
+    work = split_data("site", home, job, placement, prepare_data("site", home, job, placement, lambda: None))
     torch.manual_seed(0)
     start = get_weights(get_task("seizure").build_model(job))
     request = Request(run="audit", job={}, seconds=1, round=1, train=True)

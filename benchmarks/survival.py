@@ -37,7 +37,8 @@ def federation(count: int, through: Callable[[int], int] | None = None) -> Itera
         table = folder / "table.npz"
         np.savez(table, patient=np.arange(900) // 30, label=np.arange(900) % 2, features=rng.normal(size=(900, 53)))
         images = write_sites("polyp", folder / "polyp", 1, patients=3)["site-1"]
-        settings = {"fedward": {"data": {"seizure": str(table), "polyp": str(images)}, "threads": 1}}
+        data = {"seizure": str(table), "polyp": str(images)}
+        settings = {"fedward": {"data": data, "threads": 1, "policy": {"allow_without_privacy": True}}}
         sites = [f"site-{number + 1}" for number in range(count)]
         provision(poc.project(port, dict.fromkeys(sites, settings)), folder / "kits")
         for site in sites if through else ():

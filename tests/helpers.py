@@ -48,18 +48,20 @@ def make_sites(job, data, folder, threads=1):
 
 
 class Tampered(LocalFederation):
-    """Real sites, whose replies pass through `tamper(site, request, reply)`. None stands for no reply."""
+    """Real sites, whose work passes through `tamper(site, request, reply)`. None stands for no reply."""
 
     def __init__(self, sites, tamper, reverse=False):
         super().__init__(sites)
         self.tamper, self.reverse, self.asked = tamper, reverse, []
 
     def ask(self, inbox):
+        if any(request.stage != "work" for request in inbox.requests.values()):
+            return super().ask(inbox)
         self.asked.append(inbox.requests)
         for name, request in sorted(inbox.requests.items(), reverse=self.reverse):
             if reply := self.tamper(name, request, self.sites[name].answer(request)):
                 inbox.accept(name, reply)
-        inbox.close()
+        return inbox.close()
 
 
 def make_loop(job, data, folder, tamper=lambda site, request, reply: reply, reverse=False, checkpoint=None):

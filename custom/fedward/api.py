@@ -31,12 +31,16 @@ def simulate(
     start: Location | None = None,
     threads: int | None = None,
 ) -> "History":
-    """Run a job, by its built-in name or its folder, on each site's data. Returns what `metrics.json` holds."""
+    """Run a job, by its built-in name or its folder, on each site's data, or resume it.
+
+    Returns what `metrics.json` holds.
+    """
     from fedward.flare.jobs import find_job
+    from fedward.server.resuming import require_unused_or_unfinished
     from fedward.server.start import check_model
 
     found, given = find_job(job, settings, _path(weights), _path(start))
-    require_unused(Path(out))
+    require_unused_or_unfinished(Path(out))
     check_model(found, given)
     return run(found, sites, Path(out), engine, given, threads)
 
@@ -80,7 +84,7 @@ def study(
 
     with claiming(Path(out)):
         planned = _planned(file, data, Path(out), quick, _path(kit), _path(weights), workers)
-        return planned.run(lambda job, folder: write_job(job, folder, planned.weights_for(job)))
+        return planned.run(lambda job, folder: write_job(job.resolved(), folder, planned.weights_for(job)))
 
 
 def forecast(
@@ -118,7 +122,7 @@ def _planned(
         raise UserError("With --kit each site uses its own data, so leave --data out.")
     from fedward.flare.kit.submitting import connected_sites, submit
 
-    live = Live(connected_sites(kit), lambda job, given, run: submit(job, given, kit, run))
+    live = Live(*connected_sites(kit), lambda job, given, run: submit(job, given, kit, run))
     return Study(spec, folder, out, weights, workers, live)
 
 
@@ -146,6 +150,7 @@ def finetune(
 
     file = model_path(Path(model))
     job = finetuning.gentler(parse_job(read_card(file).job, file)).changed(settings or {}, "--set")
+    job.require_used_keys("--set")
     require_unused(Path(out))
     check_model(job, file)
     return finetuning.finetune(job, file, Path(data), Path(out), patient)

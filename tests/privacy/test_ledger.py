@@ -48,5 +48,5 @@ def test_a_damaged_ledger_stops_the_site_and_is_never_reset(damage, tmp_path):
 def test_a_release_without_privacy_leaves_no_budget(tmp_path):
     Ledger(tmp_path, "data").charge("plain", [Charge("all", None)], Policy())
     with pytest.raises(OverBudget):
-        Ledger(tmp_path, "data").check([STEP], Policy(unit="patient", epsilon=1e6))
-    Ledger(tmp_path, "other").check([STEP], Policy(unit="patient", epsilon=1))
+        Ledger(tmp_path, "data").check("run", [STEP], Policy(unit="patient", epsilon=1e6), None)
+    Ledger(tmp_path, "other").check("run", [STEP], Policy(unit="patient", epsilon=1), None)

@@ -6,7 +6,7 @@ import pytest
 
 from fedward.core.errors import RunFailed
 from fedward.core.job import STRATEGY_NAMES
-from fedward.core.messages import Failure, Request, Result, Summary
+from fedward.core.messages import Done, Failure, Request, Result, Summary
 from fedward.core.model_file import read_model
 from fedward.server.inbox import Inbox, Spooled
 from fedward.server.roster import sample_sites
@@ -180,7 +180,7 @@ def test_server_memory_is_flat_and_holds_no_model_per_site(polyp_sites, tmp_path
     job = tiny_job(model="unet", rounds=6)
     loop = make_loop(job, first(polyp_sites, 1), tmp_path)
     summary = loop.federation.sites["site-1"].answer(Request(run="run", job=loop.history.job, seconds=60))
-    held = []
+    held, bare = [], {"admit": Done(), "prepare": Done(), "work": summary}
 
     class Echo:
         def site_names(self):
@@ -190,7 +190,7 @@ def test_server_memory_is_flat_and_holds_no_model_per_site(polyp_sites, tmp_path
             for site, request in inbox.requests.items():
                 copy = {name: array.copy() for name, array in (request.weights or {}).items()}
                 scores = dict.fromkeys(("samples", "dice", "iou"), np.ones(5))
-                inbox.accept(site, Result(scores=scores, loss=1, weights=copy) if copy else summary)
+                inbox.accept(site, Result(scores=scores, loss=1, weights=copy) if copy else bare[request.stage])
             inbox.close()
             gc.collect()
             held.append(tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, numpy_domain)]))
@@ -206,21 +206,21 @@ def test_server_memory_is_flat_and_holds_no_model_per_site(polyp_sites, tmp_path
     model_bytes = sum(array.nbytes for array in loop.state.best.weights.values())
     models_held = [sum(trace.size for trace in snapshot.traces) / model_bytes for snapshot in held]
     assert 1 < max(models_held) < 3.5
-    assert models_held[6] == pytest.approx(models_held[3], abs=0.1)
+    assert models_held[8] == pytest.approx(models_held[5], abs=0.1)
 
 
-def test_spooled_updates_average_like_those_in_memory(tmp_path):
+def test_spooled_updates_average_like_those_in_memory():
     rng = np.random.default_rng(0)
     updates = {site: {"w": rng.normal(size=(3, 2)).astype(np.float32)} for site in "abc"}
-    spooled = {site: Spooled(update, tmp_path / site) for site, update in updates.items()}
+    spooled = {site: Spooled(update) for site, update in updates.items()}
     shares = {"a": 1, "b": 2, "c": 4}
     np.testing.assert_array_equal(weighted_mean("w", spooled, shares), weighted_mean("w", updates, shares))
 
 
-def test_late_repeated_and_unasked_replies_are_ignored(tmp_path):
+def test_late_repeated_and_unasked_replies_are_ignored():
     request = Request(run="run", job={}, seconds=1)
     summary = Summary(samples={"train": 1, "validation": 1, "test": 1})
-    inbox = Inbox({"a": request, "b": request}, {}, tmp_path)
+    inbox = Inbox({"a": request, "b": request}, {})
     assert [inbox.accept(site, summary) for site in "aac"] == [True, False, False]
     inbox.close()
     assert not inbox.accept("b", summary)

@@ -22,7 +22,7 @@ def request(job=None, **fields):
 def provisioned(folder, data=None):
     if data:
         folder.mkdir(exist_ok=True)
-        (folder / "fedward.yaml").write_text(f"data:\n  Polyp: {data}\n")
+        (folder / "fedward.yaml").write_text(f"data:\n  Polyp: {data}\npolicy: {{allow_without_privacy: true}}")
     return Site("hospital", Home(folder / "fedward.yaml", folder / "state", simulated=False), "run")
 
 

@@ -42,8 +42,7 @@ def submit(
     start: Start = None,
     with_code: WithCode = False,
 ) -> None:
-    """Submit a job, show its progress, resume it after faults, and download its results."""
-    from fedward.core.files import require_unused
+    """Submit a job, see it through faults, and download its results. Given again, it attaches to the same run."""
     from fedward.core.settings import parse_overrides
     from fedward.flare.jobs import find_job
     from fedward.flare.kit import submitting
@@ -51,7 +50,6 @@ def submit(
 
     found, given = find_job(job, parse_overrides(changes or []), weights, start)
     out = out or Path("runs", f"{found.run_name}-{datetime.now():%Y%m%d-%H%M%S}")
-    require_unused(out)
     check_model(found, given)
     print_results(submitting.submit(found, given, kit, out, with_code), out)
 

@@ -6,7 +6,7 @@ import sys
 
 from fedward.cli import data, federation, job, model, privacy, run, study
 from fedward.cli.options import group
-from fedward.core.errors import RunFailed, UserError
+from fedward.core.errors import RunFailed, UserError, is_disk_full
 from fedward.core.progress import log
 
 app = group("Train medical models across hospitals, without patient data leaving any of them.")
@@ -34,6 +34,10 @@ def main() -> None:
         _exit(2, f"Error: {error}")
     except RunFailed as error:
         _exit(1, f"The run failed. {error}")
+    except Exception as error:
+        if not is_disk_full(error):
+            raise
+        _exit(1, f"Error: a disk of this machine is full ({error}). Free some of it, and give the command again.")
 
 
 def _exit(status: int, message: str) -> None:

@@ -22,7 +22,7 @@ EngineOption = Annotated[Engine, Option(help="NVFlare's simulator, or the same c
 def simulate(
     job: JobReference,
     site: Annotated[list[str], Option(metavar="NAME=DATA", help="A site and its data. Repeatable.")],
-    out: Annotated[Path, Option(help="A new folder for the model, metrics and report.")],
+    out: Annotated[Path, Option(help="A new folder for the results, or an unfinished run's to resume it.")],
     changes: Changes = None,
     engine: EngineOption = Engine.nvflare,
     weights: BackboneWeights = None,

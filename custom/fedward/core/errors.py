@@ -1,6 +1,8 @@
 """The two ways in which fedward fails on purpose."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,6 +17,16 @@ class RunFailed(Exception):
     def __init__(self, message: str, resumable: bool = False) -> None:
         super().__init__(message)
         self.resumable = resumable
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Whether an error, or one behind it, came from a full disk. Some libraries keep only the system's words."""
+    signs = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT)]
+    while error is not None:
+        if any(sign in str(error) for sign in signs):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 @contextmanager

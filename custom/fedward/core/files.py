@@ -9,6 +9,9 @@ from tempfile import TemporaryDirectory
 
 from fedward.core.errors import UserError
 
+RESUME_FOLDER = ".resume"
+"""In the folder of a simulation that has not completed."""
+
 
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:

@@ -1,9 +1,10 @@
 """What to learn. A job holds no path: each site says where its own data is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
+import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from fedward.core import plugins
@@ -14,6 +15,17 @@ from fedward.core.settings import AnyCase, Settings, key_name, parse
 
 StrategyName = Literal["fedavg", "fedprox", "fedadam", "fedadagrad", "fedyogi"]
 STRATEGY_NAMES: tuple[str, ...] = get_args(StrategyName)
+_ADAPTIVE = ("fedadam", "fedadagrad", "fedyogi")
+STRATEGY_KEYS = {
+    "mu": ("fedprox",),
+    "tau": _ADAPTIVE,
+    "server_lr": _ADAPTIVE,
+    "beta1": _ADAPTIVE,
+    "beta2": ("fedadam", "fedyogi"),
+}
+"""The keys that only some strategies use, each with those strategies."""
+FREE_TO_CHANGE = frozenset({"deadline", "prepare_deadline", "quorum", "quick"})
+"""The keys that are no part of a job's identity, so that a run may resume with other values."""
 
 
 class Job(Settings):
@@ -27,6 +39,8 @@ class Job(Settings):
     """The task's own networks. Plugins add others."""
     INHERITED: ClassVar[tuple[str, ...]] = ("model", "pretrained", "seed", "validation_fraction", "test_fraction")
     """What a job takes from the model that it starts from: its shape, its inputs and its split."""
+    LABELLING: ClassVar[tuple[str, ...]] = ()
+    """The task's keys that decide which samples exist, or their classes. No refusal of a site may depend on them."""
 
     task: Annotated[str, AnyCase] = Field(description="What to learn.")
     strategy: Annotated[StrategyName, AnyCase] = Field("fedavg", description="How the server combines updates.")
@@ -67,7 +81,7 @@ class Job(Settings):
     sites: tuple[str, ...] | None = Field(None, min_length=1, description="The sites that take part; null is all.")
     site_fraction: float = Field(1, gt=0, le=1, description="The share of sites that train in each round.")
     quorum: int | None = Field(
-        None, ge=1, description="The fewest sites to go on with; null is all at the start, then a majority."
+        None, ge=1, description="The fewest sites to go on with; null is all that connect, then a majority."
     )
     deadline: float = Field(7200, gt=0, le=1e7, description="Seconds that a site has for a round or for the test.")
     prepare_deadline: float = Field(86400, gt=0, le=1e7, description="Seconds that a site has to prepare its data.")
@@ -77,7 +91,7 @@ class Job(Settings):
 
     privacy: Privacy | None = Field(None, description="Differential privacy; change its keys as privacy.KEY.")
     run: str | None = Field(
-        None, pattern=r"^\w[\w.-]{0,63}$", description="Names the server's checkpoint; null is the job's name."
+        None, pattern=r"^\w[\w.-]{0,63}$", description="Names the run at the server; null is the job's name."
     )
     baseline: dict[str, RunId] = Field({}, description="For each site, an earlier run to compare the test with.")
     quick: dict[str, Any] = Field({}, description="What changes when the simulator's sites have no data of their own.")
@@ -128,6 +142,45 @@ class Job(Settings):
     @property
     def run_name(self) -> str:
         return self.run or self.name
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The values that make this job the same job as another."""
+        return self.resolved().model_dump(mode="json", exclude=set(FREE_TO_CHANGE))
+
+    @property
+    def unused_keys(self) -> list[str]:
+        """The keys that are set, though the job's strategy does not use them."""
+        foreign = [key for key, strategies in STRATEGY_KEYS.items() if self.strategy not in strategies]
+        return [key for key in foreign if getattr(self, key) != type(self).model_fields[key].default]
+
+    def require_used_keys(self, where: object) -> Self:
+        """Refuse a key that a user set to no effect."""
+        for key in self.unused_keys:
+            raise UserError(
+                f"{where}: {self.strategy} does not use {key}. "
+                f"Leave it out, or set strategy to {' or '.join(STRATEGY_KEYS[key])}."
+            )
+        return self
+
+    def with_defaults(self, keys: Iterable[str]) -> Self:
+        """A copy with these keys back at their defaults."""
+        return self.model_copy(update={key: type(self).model_fields[key].default for key in keys})
+
+    def resolved(self) -> Self:
+        """A copy that spells out the server's settings that null leaves to a rule, and drops those that go unused.
+
+        Small updates are scaled by server_lr / (2 tau). The default makes that 1, as in FedAvg, and up to 3 under
+        momentum, which would otherwise take tens of rounds to build up.
+        """
+        job = self.with_defaults(self.unused_keys)
+        if self.strategy not in _ADAPTIVE:
+            return job
+        beta1 = self.beta1
+        if beta1 is None:
+            beta1 = 0.0 if self.strategy == "fedadagrad" else self.MOMENTUM
+        server_lr = self.server_lr or float(np.interp(beta1, (0, 0.3, 0.9), (2, 3, 6))) * self.tau
+        return job.model_copy(update={"beta1": beta1, "server_lr": server_lr})
 
     def changed(self, changes: Mapping[str, Any], where: object = "The job") -> Self:
         """A copy with other values. What a user sets outright also holds in a quick run."""

@@ -46,6 +46,8 @@ class Message(BaseModel):
 
 RunId = Annotated[str, Field(max_length=100, pattern=r"^[\w.-]+$")]
 Role = Literal["model", "baseline"]
+Stage = Literal["admit", "prepare", "work", "leave"]
+"""A site admits a run by its policy, prepares its data, works, and at last frees the budget that went unused."""
 
 
 class Test(BaseModel):
@@ -56,11 +58,16 @@ class Test(BaseModel):
 
 
 class Request(Message):
-    """It asks to score weights, to train from them, or both; or for the spread of `tests`; or else for a summary."""
+    """What the server asks of a site.
+
+    At the stage `work` it asks to score weights, to train from them, or both; or for the spread of `tests`; or else
+    for a summary.
+    """
 
     run: RunId
     job: dict[str, Any]
     seconds: float
+    stage: Stage = "work"
     round: int = 0
     units: float = Field(1, ge=1)
     """The public count by which a private step divides."""
@@ -72,6 +79,12 @@ class Request(Message):
     @property
     def is_final(self) -> bool:
         return self.score in ("test", "all")
+
+
+class Done(Message):
+    """The reply at every stage but `work`. It carries nothing."""
+
+    kind: Literal["done"] = "done"
 
 
 class Summary(Message):
@@ -101,8 +114,9 @@ class Spread(Message):
 
 
 FailureCode = Literal[
-    "settings", "data", "job", "deadline", "memory", "internal", "version",
-    "task", "needs_privacy", "budget", "ledger", "accepts_code", "no_ids", "few_patients", "weak_privacy", "failures",
+    "settings", "data", "job", "deadline", "memory", "disk", "diverged", "internal", "version", "closed",
+    "task", "needs_privacy", "budget", "plan", "labelling", "ledger", "accepts_code", "no_ids", "few_patients",
+    "weak_privacy", "failures",
 ]  # fmt: skip
 CAUSES: dict[FailureCode, str] = {
     "settings": "its settings are invalid or name no data for this task",
@@ -110,16 +124,21 @@ CAUSES: dict[FailureCode, str] = {
     "job": "it cannot run this job's settings",
     "deadline": "it missed the deadline",
     "memory": "it ran out of memory; a smaller batch_size may help",
+    "disk": "its disk is full",
+    "diverged": "the model's scores are not finite there; a lower lr may help",
     "internal": "it hit an unexpected error; its own log has the detail",
     "version": "it runs a version of fedward that does not work with the server's",
+    "closed": "its admin has not yet set a policy; `fedward site check` there says which line to add",
     "task": "its policy does not allow this task",
     "needs_privacy": "its policy requires differential privacy, for a unit that this job does not protect",
-    "budget": "this is more than its remaining privacy budget",
+    "budget": "this is more than its remaining privacy budget, less what running jobs have reserved",
+    "plan": "the run has used up the releases that its privacy plan allows",
+    "labelling": "its policy takes a `record` job only with the task's default labelling; protect `patient` instead",
     "ledger": "its privacy ledger is damaged",
     "accepts_code": "it requires privacy, so its admin must first stop it from accepting bundled code",
     "no_ids": "its data has no patient ids, so set privacy.unit to record",
     "few_patients": "it has fewer patients than its policy lets a result cover",
-    "weak_privacy": "with so little noise a result could show one patient; lower epsilon, or drop privacy",
+    "weak_privacy": "with so little noise, over all its runs, a result could show one patient; lower epsilon",
     "failures": "too many private requests failed there today, and failures are not charged",
 }
 
@@ -131,5 +150,5 @@ class Failure(Message):
     code: FailureCode
 
 
-Reply = Summary | Result | Spread | Failure
+Reply = Done | Summary | Result | Spread | Failure
 REPLY: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

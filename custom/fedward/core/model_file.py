@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
+from fedward.core.earlier_jobs import as_it_ran
 from fedward.core.errors import UserError
 from fedward.core.intervals import Estimate
 from fedward.core.messages import Metrics, Weights
@@ -23,8 +24,6 @@ FORMAT = 2
 FILE_NAME = "model.safetensors"
 THIS_SITE = "this-site"
 """Stands for a site whose name in a federation is not known."""
-# What a model of format 1 did, where a key added since has another default.
-_FORMAT_1_JOBS = {"polyp": {"distort": False, "flips": False}}
 
 
 @cache
@@ -49,6 +48,8 @@ class ModelCard(BaseModel):
     """For each site of the run that made it."""
     earlier_sites: list[str] = []
     """Those of the models that it started from."""
+    absent: dict[str, str] = {}
+    """The sites that took no part in the run or in its test, and why."""
     test: Metrics = {}
     intervals: dict[str, Estimate] = {}
     lacks_local_layers: bool = False
@@ -83,7 +84,7 @@ def read_card(path: Path) -> ModelCard:
         if values["format"] > FORMAT:
             raise UserError(f"{path} was written by a later fedward. Upgrade fedward to open it.")
         if values["format"] == 1:
-            values["job"] = _FORMAT_1_JOBS.get(values["task"], {}) | values["job"]
+            values["job"] = as_it_ran(values["job"])
         return parse(ModelCard, values, path)
 
 

@@ -1,13 +1,13 @@
 """The NVFlare Controller that carries the round loop's requests to the sites."""
 
-import logging
 import math
 import os
+import tempfile
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -19,30 +19,27 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 from nvflare.app_common.utils.tensor_disk_offload_context import cleanup_tensor_disk_offload, setup_tensor_disk_offload
 
-from fedward.core.errors import RunFailed, UserError
+from fedward.core.errors import RunFailed, UserError, is_disk_full
 from fedward.core.files import write_text
 from fedward.core.progress import log
+from fedward.core.scratch import scratch_folder
 from fedward.flare import wire
 from fedward.flare.aggregator import SITE, FedwardAggregator
-from fedward.flare.jobs import PROGRESS_TOPIC, REFUSAL_FILE, RUN_FOLDER_VARIABLE, TASK_NAME, checkpoint_for, read_app
+from fedward.flare.jobs import PROGRESS_TOPIC, REFUSAL_FILE, RUN_FOLDER_VARIABLE, TASK_NAME, read_app
+from fedward.flare.membership import membership_of
 from fedward.flare.presence import Presence
+from fedward.flare.progress_feed import ProgressFeed
 from fedward.flare.sweeper import Sweeper
 from fedward.report.run_folder import RunFolder
+from fedward.server.attendance import NOT_CONNECTED
 from fedward.server.inbox import Inbox
-from fedward.server.loop import RoundLoop
+from fedward.server.loop import RoundLoop, describe_failure
+from fedward.server.resuming import simulation_checkpoint
+from fedward.server.state import Checkpoint
 
 _SECONDS_BETWEEN_CHECKS = 0.2
 _SECONDS_FOR_AN_EARLIER_JOB_TO_END = 60
 _LOST = (TaskCompletionStatus.CLIENT_DEAD, TaskCompletionStatus.ERROR)
-
-
-class _RecentLines(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: deque[tuple[float, str]] = deque(maxlen=100)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append((record.created, record.getMessage()))
 
 
 class FedwardController(Controller):
@@ -50,59 +47,76 @@ class FedwardController(Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         wire.enable_tensor_streaming()
-        self._presence, self._recent, self._sweeper = Presence(fl_ctx), _RecentLines(), Sweeper()
+        self._tasks: dict[str, Task] = {}
+        self._presence = Presence(fl_ctx, self._has_task)
+        self._feed, self._sweeper = ProgressFeed(), Sweeper()
         self._loop: RoundLoop | None = None
         self._root = Path(fl_ctx.get_workspace().get_root_dir()).absolute()
         self._provisioned = (self._root / "startup" / "fed_server.json").exists()
-        self._offload = setup_tensor_disk_offload(fl_ctx.get_engine(), True, fl_ctx.get_job_id())
-        log.addHandler(self._recent)
+        log.addHandler(self._feed)
         fl_ctx.get_engine().register_app_command(PROGRESS_TOPIC, self._progress)
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         self._abort_signal, self._context = abort_signal, fl_ctx
         workspace, job_id = fl_ctx.get_workspace(), fl_ctx.get_job_id()
         out = Path(os.environ.get(RUN_FOLDER_VARIABLE) or workspace.get_result_root(job_id))
-        config = Path(workspace.get_app_config_dir(job_id))
+        failure = None
         try:
-            job, weights = read_app(config)
-            checkpoint = checkpoint_for(config, self._root / "fedward" / "runs") if self._provisioned else None
-            self._loop = RoundLoop(job, self, RunFolder(out), weights, checkpoint)
-            with _alone_on(checkpoint.path if checkpoint else None):
-                self._loop.run()
-            log.info("Completed. The model, metrics and report are in %s", out)
-        except (UserError, RunFailed) as error:
-            if isinstance(error, UserError):
-                write_text(out / REFUSAL_FILE, f"{error}\n")
-            self.system_panic(str(error), fl_ctx)
+            with _offloading_tensors(fl_ctx):
+                self._run(Path(workspace.get_app_config_dir(job_id)), out, fl_ctx)
+            log.info("Completed.")
+        except UserError as error:
+            failure = str(error)
+            write_text(out / REFUSAL_FILE, f"{error}\n")
+        except Exception as error:
+            if not (isinstance(error, RunFailed) or is_disk_full(error)):
+                raise
+            failure = describe_failure(error)
+        if self._provisioned and not abort_signal.triggered:
+            self._feed.end(failure)
+        if failure:
+            self.system_panic(failure, fl_ctx)
+
+    def _run(self, config: Path, out: Path, fl_ctx: FLContext) -> None:
+        job, weights = read_app(config)
+        if not self._provisioned:
+            checkpoint = simulation_checkpoint(out, job, weights) if RUN_FOLDER_VARIABLE in os.environ else None
+            RoundLoop(job, self, RunFolder(out), weights, checkpoint).run()
+            log.info("The model, metrics and report are in %s", out)
+            return
+        runs = self._root / "fedward" / "runs"
+        checkpoint = Checkpoint(runs / f"{job.run_name}.safetensors", job, weights)
+        self._loop = RoundLoop(job, self, RunFolder(out), weights, checkpoint, membership_of(fl_ctx, runs.parent))
+        with _alone_on(checkpoint.path):
+            self._loop.run()
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         self._presence.end()
-        cleanup_tensor_disk_offload(fl_ctx.get_engine(), self._offload)
 
     def site_names(self) -> list[str]:
         return sorted(client.name for client in self._context.get_engine().get_clients())
 
     def ask(self, inbox: Inbox) -> None:
-        """Ends on the last result. NVFlare's own check for finished tasks runs only five times a second."""
-        aggregator, presence, started = FedwardAggregator(inbox), self._presence, time.monotonic()
+        """Ends on the last result. NVFlare's own check for finished tasks runs only five times a second.
+
+        All that a result changes belongs to its own request, so a late one cannot disturb the next.
+        """
+        aggregator, answered, started = FedwardAggregator(inbox), Event(), time.monotonic()
         joined = self.site_names()
         for site in inbox.requests.keys() - joined:
-            inbox.give_up_on(site, "it is not connected")
-        tasks = {site: self._post(site, aggregator) for site in inbox.requests if site in joined}
-        with presence.changed:
-            presence.posted |= {site for site, task in tasks.items() if task.completion_status is None}
-            presence.changed.notify_all()
-            while not self._abort_signal.triggered:
-                self._sweeper.sweep()
-                for site, task in tasks.items():
-                    if task.completion_status in _LOST or self._is_gone(site):
-                        inbox.give_up_on(site, "it gives no sign of life")
-                    elif time.monotonic() > started + inbox.requests[site].seconds:
-                        inbox.give_up_on(site)
-                if inbox.complete:
-                    break
-                presence.changed.wait(_SECONDS_BETWEEN_CHECKS)
-            presence.posted.clear()
+            inbox.give_up_on(site, NOT_CONNECTED)
+        tasks = {site: self._post(site, aggregator, answered) for site in inbox.requests if site in joined}
+        self._tasks = tasks
+        self._presence.wake()
+        while not (inbox.complete or self._abort_signal.triggered):
+            self._sweeper.sweep()
+            if answered.wait(_SECONDS_BETWEEN_CHECKS):
+                break
+            for site, task in tasks.items():
+                if task.completion_status in _LOST or self._is_gone(site):
+                    inbox.give_up_on(site, "it gives no sign of life")
+                elif time.monotonic() > started + inbox.requests[site].seconds:
+                    inbox.give_up_on(site)
         aggregator.aggregate(self._context)
         for task in tasks.values():
             if task.completion_status is None:
@@ -110,18 +124,23 @@ class FedwardController(Controller):
         if self._abort_signal.triggered:
             raise RunFailed("The job was aborted.", resumable=True)
 
+    def _has_task(self, site: str) -> bool:
+        task = self._tasks.get(site)
+        return task is not None and task.completion_status is None
+
     def _is_gone(self, site: str) -> bool:
         return self._provisioned and self._presence.is_silent(site)
 
-    def _post(self, site: str, aggregator: FedwardAggregator) -> Task:
+    def _post(self, site: str, aggregator: FedwardAggregator, answered: Event) -> Task:
+        """Give a site its task. `answered` is set by the last result."""
+
         def received(client_task: ClientTask, fl_ctx: FLContext) -> None:
             fl_ctx.set_prop(SITE, site, private=True, sticky=False)
             aggregator.accept(client_task.result, fl_ctx)
             client_task.result = None
-            with self._presence.changed:
-                self.cancel_task(client_task.task, TaskCompletionStatus.OK)
-                self._presence.posted.discard(site)
-                self._presence.changed.notify_all()
+            self.cancel_task(client_task.task, TaskCompletionStatus.OK)
+            if aggregator.inbox.complete:
+                answered.set()
 
         def done(task: Task, fl_ctx: FLContext) -> None:
             task.data = task.result_received_cb = None  # a task is in a reference cycle, which would keep the model
@@ -137,10 +156,8 @@ class FedwardController(Controller):
         history = self._loop and self._loop.history
         sites = list(history.samples) if history else []
         joined = self.site_names() if sites else []
-        return {
-            "lines": list(self._recent.lines),
+        return self._feed.read() | {
             "rounds": len(history.rounds) if history else 0,
-            "sites": sites,
             "missing": [site for site in sites if site not in joined or self._is_gone(site)],
         }
 
@@ -151,12 +168,26 @@ class FedwardController(Controller):
 
 
 @contextmanager
-def _alone_on(checkpoint: Path | None) -> Iterator[None]:
-    if checkpoint is None:
-        yield
-        return
-    try:
-        with FileLock(checkpoint.with_suffix(".lock"), _SECONDS_FOR_AN_EARLIER_JOB_TO_END):
+def _offloading_tensors(fl_ctx: FLContext) -> Iterator[None]:
+    """Have NVFlare stream large updates to disk, into a folder that the next job clears if this one is killed."""
+    engine, usual = fl_ctx.get_engine(), tempfile.tempdir
+    with scratch_folder() as folder:
+        tempfile.tempdir = str(folder)  # NVFlare takes no other word for where
+        try:
+            offload = setup_tensor_disk_offload(engine, True, fl_ctx.get_job_id())
+        finally:
+            tempfile.tempdir = usual
+        try:
             yield
+        finally:
+            cleanup_tensor_disk_offload(engine, offload)
+
+
+@contextmanager
+def _alone_on(checkpoint: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(checkpoint.with_suffix(".lock")).acquire(_SECONDS_FOR_AN_EARLIER_JOB_TO_END)
     except Timeout as error:
         raise UserError(f"Another job is running '{checkpoint.stem}'. Abort it, or set `run` to a new name.") from error
+    with lock:
+        yield

@@ -52,6 +52,8 @@ class FedwardExecutor(Executor):
             Thread(target=_show_life, args=(fl_ctx.get_engine(), fl_ctx.get_run_abort_signal()), daemon=True).start()
         elif event_type == EventType.BEFORE_PULL_TASK and not _takes_turns(fl_ctx):
             _wait_for_task(fl_ctx)
+        elif event_type == EventType.END_RUN and self._site and not is_simulated(fl_ctx):
+            self._site.leave()
 
 
 def _show_life(engine: Any, ended: Signal) -> None:
@@ -62,13 +64,12 @@ def _show_life(engine: Any, ended: Signal) -> None:
 
 
 def _wait_for_task(fl_ctx: FLContext) -> None:
-    code = ReturnCode.EMPTY_RESULT
-    while code == ReturnCode.EMPTY_RESULT and not fl_ctx.get_run_abort_signal().triggered:
-        replies = fl_ctx.get_engine().send_aux_request(
-            None, wire.WAIT_TOPIC, Shareable(), 2 * wire.WAIT_SECONDS, fl_ctx, optional=True
-        )
-        code = next((reply.get_return_code() for reply in replies.values()), None)
-    if code != ReturnCode.OK:
+    """Wait until the server has a task, or a few seconds at most. The site then asks for work either way."""
+    replies = fl_ctx.get_engine().send_aux_request(
+        None, wire.WAIT_TOPIC, Shareable(), 2 * wire.WAIT_SECONDS, fl_ctx, optional=True
+    )
+    code = next((reply.get_return_code() for reply in replies.values()), None)
+    if code not in (ReturnCode.OK, ReturnCode.EMPTY_RESULT):
         time.sleep(_SECONDS_BETWEEN_POLLS)
 
 

@@ -2,20 +2,18 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from fedward.core.errors import UserError, suggestion
-from fedward.core.files import read_text, write_text
+from fedward.core.files import write_text
 from fedward.core.job import STRATEGY_NAMES, Job
 from fedward.core.model_file import is_model, model_path, read_card
 from fedward.core.settings import read_yaml
-from fedward.server.state import Checkpoint
 from fedward.tasks import parse_job, task_names
-from fedward.tasks.cache import file_digest
 
 JOB_FILE = "job.yaml"
 WEIGHTS_FILE = "backbone.safetensors"
@@ -27,12 +25,14 @@ BUILDER = "fedward.flare.kit.builder.FedwardBuilder"
 EVALUATE = "evaluate"
 TASK_NAME = "fedward"
 PROGRESS_TOPIC = "fedward_progress"
-SUBMISSION_FILE = "submission.txt"
+META_KEY = "fedward"
+"""In a job's meta.json: `members`, the federation's sites, and for `submit` the job's `identity`."""
 REFUSAL_FILE = "refused.txt"
 # Where the server writes a run, if not in the job's own folder. The machine's owner sets it, never a job.
 RUN_FOLDER_VARIABLE = "FEDWARD_RUN_FOLDER"
 # Sites wait for their tasks rather than poll, so this pause after each task can be as good as none.
 SERVER_OPTIONS = {"server": {"task_request_interval": 0.001}}
+_EVERYWHERE = {"app": ["@ALL"]}
 CLASSES_FILE = "fedward_classes.py"
 CLASSES = '''"""The classes that this job runs. With this folder, the simulator needs no allow list for them."""
 
@@ -69,7 +69,7 @@ def find_job(
     if start:
         weights = model_path(start)
         job = job.changed(changes or {}, "--set").continuing(parse_job(read_card(weights).job, weights))
-    return job.changed(changes or {}, "--set"), weights or own
+    return job.changed(changes or {}, "--set").require_used_keys("--set"), weights or own
 
 
 def _look_up(reference: str | Path) -> tuple[Job, Path | None]:
@@ -87,43 +87,55 @@ def _look_up(reference: str | Path) -> tuple[Job, Path | None]:
 
 def read_app(config: Path) -> tuple[Job, Path | None]:
     weights = next((config / name for name in (START_FILE, WEIGHTS_FILE) if (config / name).exists()), None)
-    return parse_job(read_yaml(config / JOB_FILE), config / JOB_FILE), weights
-
-
-def checkpoint_for(config: Path, folder: Path) -> Checkpoint:
-    (job, weights), token = read_app(config), config / SUBMISSION_FILE
-    submission = read_text(token, 100) if token.exists() else None
-    return Checkpoint(
-        folder / f"{job.run_name}.safetensors", job, file_digest(weights) if weights else None, submission
-    )
+    file = config / JOB_FILE
+    return parse_job(read_yaml(file), file).require_used_keys(file), weights
 
 
 def write_job(job: Job, folder: Path, weights: Path | None = None) -> None:
-    """For the simulator."""
-    export_job(job, folder, weights)
+    """Write a job for the simulator, with one app for the server and every site."""
+    _write_apps(job, folder, weights, "app")
+    _write_json(folder / "meta.json", {"name": job.name, "min_clients": job.quorum or 1, "deploy_map": _EVERYWHERE})
     write_text(folder / "app" / "custom" / CLASSES_FILE, CLASSES)
 
 
 def export_job(
-    job: Job, folder: Path, weights: Path | None = None, with_code: bool = False, min_sites: int = 1
+    job: Job,
+    folder: Path,
+    weights: Path | None = None,
+    with_code: bool = False,
+    sites: Collection[str] = (),
+    about: Mapping[str, object] | None = None,
 ) -> None:
+    """Write a job for provisioned sites.
+
+    Where the job or `sites` names them, only they get it, and the weights go to the server alone.
+    """
+    sites = sorted(job.sites or sites)
+    deploy_map = {"app": ["server"], "site": sites} if sites else _EVERYWHERE
+    _write_apps(job, folder, weights, "site" if sites else "app")
+    # The Controller holds the quorum, and names who is absent. NVFlare would only leave the job waiting.
+    meta = {"name": job.run_name, "min_clients": 1, "deploy_map": deploy_map, META_KEY: about or {}}
+    _write_json(folder / "meta.json", meta)
+    package = Path(__file__).parents[1]
+    for app in deploy_map if with_code else ():
+        shutil.copytree(package, folder / app / "custom" / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def _write_apps(job: Job, folder: Path, weights: Path | None, site_app: str) -> None:
     server = {**SERVER_OPTIONS, "workflows": [{"id": "fedward", "path": CONTROLLER, "args": {}}]}
     client: dict[str, object] = {"executors": [{"tasks": [TASK_NAME], "executor": {"path": EXECUTOR, "args": {}}}]}
     if job.privacy:
         client["task_result_filters"] = [{"tasks": [TASK_NAME], "filters": [{"path": FILTER, "args": {}}]}]
-    documents = {
-        "meta.json": {"name": job.name, "min_clients": job.quorum or min_sites, "deploy_map": {"app": ["@ALL"]}},
-        "app/config/config_fed_server.json": {"format_version": 2, **server},
-        "app/config/config_fed_client.json": {"format_version": 2, **client},
-    }
-    for name, document in documents.items():
-        write_text(folder / name, json.dumps(document, indent=2) + "\n")
-    write_text(folder / "app" / "config" / JOB_FILE, commented_yaml(job))
+    config = folder / "app" / "config"
+    _write_json(config / "config_fed_server.json", {"format_version": 2, **server})
+    _write_json(folder / site_app / "config" / "config_fed_client.json", {"format_version": 2, **client})
+    write_text(config / JOB_FILE, commented_yaml(job))
     if weights:
-        shutil.copyfile(weights, folder / "app" / "config" / (START_FILE if is_model(weights) else WEIGHTS_FILE))
-    if with_code:
-        package = Path(__file__).parents[1]
-        shutil.copytree(package, folder / "app" / "custom" / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copyfile(weights, config / (START_FILE if is_model(weights) else WEIGHTS_FILE))
+
+
+def _write_json(path: Path, document: object) -> None:
+    write_text(path, json.dumps(document, indent=2) + "\n")
 
 
 def commented_yaml(job: Job) -> str:

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -16,9 +15,13 @@ from fedward.core.errors import RunFailed, UserError
 from fedward.core.files import write_text
 from fedward.core.job import Job
 from fedward.core.progress import log
-from fedward.flare.jobs import RUN_FOLDER_VARIABLE, write_job
-from fedward.report.run_folder import RunFolder, collect_site_models, read_history
+from fedward.core.scratch import scratch_folder
+from fedward.flare.jobs import REFUSAL_FILE, RUN_FOLDER_VARIABLE, write_job
+from fedward.report.run_folder import METRICS, RunFolder, collect_site_models, read_history
 from fedward.server.history import History
+from fedward.server.loop import describe_failure
+from fedward.server.resuming import resumable
+from fedward.site.home import resumable_state
 from fedward.site.settings import FILE_NAME, SiteSettings, write_site_settings
 
 LOG_FILE = "simulator.log"
@@ -47,10 +50,27 @@ def check_site_names(names: list[str]) -> None:
 
 
 def run_in_simulator(job: Job, settings: SiteSettings, out: Path, weights: Path | None = None) -> History:
-    out.mkdir(parents=True, exist_ok=True)
+    with resumable(out, job, weights, settings.data_by_site):
+        for earlier in (METRICS, REFUSAL_FILE):  # an earlier attempt's must not pass for this one's
+            (out / earlier).unlink(missing_ok=True)
+        try:
+            fault = _simulate(job, settings, out, weights)
+        except KeyboardInterrupt as interrupt:
+            _failed(job, out, describe_failure(interrupt))
+            raise
+        history = read_history(out)
+        if history and history.status == "completed":
+            collect_site_models({site: resumable_state(out, site) for site in settings.sites}, history, out)
+            return history
+        if (out / REFUSAL_FILE).exists():
+            raise UserError((out / REFUSAL_FILE).read_text(encoding="utf-8").strip())
+        raise RunFailed(f"{_failed(job, out, fault).error} The log is {out / LOG_FILE}.")
+
+
+def _simulate(job: Job, settings: SiteSettings, out: Path, weights: Path | None) -> str:
+    """Run the simulator to its end. Returns what to say if the server has left no outcome."""
     # The simulator splits its own paths at spaces, so it works in a temporary folder, through a link to our Python.
-    with TemporaryDirectory(prefix="fedward-") as temporary:
-        root = Path(temporary)
+    with scratch_folder() as root:
         write_job(job, root / job.name, weights)
         write_site_settings(root / "workspace" / "local" / FILE_NAME, settings)
         write_text(root / "logging.json", json.dumps(_LOGGING))
@@ -60,31 +80,28 @@ def run_in_simulator(job: Job, settings: SiteSettings, out: Path, weights: Path 
         command += ["-m", "nvflare.private.fed.app.simulator.simulator", job.name, "-w", "workspace"]
         command += ["-c", ",".join(settings.sites), "-t", count, "-m", count, "-l", "logging.json"]
         with _running(command, root, {RUN_FOLDER_VARIABLE: str(out.absolute())}) as lines:
-            dead_site = _relay(lines, out)
-        history = read_history(out)
-        if history and history.status == "completed":
-            collect_site_models({site: root / "workspace" / site / "fedward" for site in settings.sites}, history, out)
-            return history
-    if history is None or history.status == "running":
-        history = history or History(run=job.run_name, job=job.model_dump(mode="json"))
-        history.status = "failed"
-        history.error = (
-            f"The process of {dead_site} died, perhaps for lack of memory." if dead_site else "NVFlare quit."
-        )
+            return _relay(lines, out)
+
+
+def _failed(job: Job, out: Path, fault: str) -> History:
+    """The failed run's history. Where the server could not end it, it is ended here."""
+    history = read_history(out) or History(run=job.run_name, job=job.model_dump(mode="json"))
+    if history.status == "running":
+        history.status, history.error = "failed", fault
         RunFolder(out).finished(history, None)
-    raise RunFailed(f"{history.error} The log is {out / LOG_FILE}.")
+    return history
 
 
-def _relay(lines: Iterator[str], out: Path) -> str | None:
-    """Keep the simulator's output and pass our own lines on, until it ends or a site dies. Returns that site."""
-    with (out / LOG_FILE).open("w", encoding="utf-8", buffering=1) as file:
+def _relay(lines: Iterator[str], out: Path) -> str:
+    """Keep the simulator's output and pass our own lines on, until it ends or a site dies. Returns which it was."""
+    with (out / LOG_FILE).open("a", encoding="utf-8", buffering=1) as file:
         for line in lines:
             file.write(line)
             if ours := _OUR_LINE.match(line):
                 log.info("%s", ours[1])
             elif dead := _DEAD_SITE.search(line):
-                return dead[1] or "a site"
-    return None
+                return f"The process of {dead[1] or 'a site'} died, perhaps for lack of memory."
+    return "NVFlare quit."
 
 
 @contextmanager

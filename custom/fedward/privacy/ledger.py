@@ -2,22 +2,34 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from fedward.core.errors import UserError
 from fedward.core.files import write_text
 from fedward.privacy.accounting import Charge, epsilon
-from fedward.privacy.policy import Policy
+from fedward.privacy.policy import MOST_MEANINGFUL_EPSILON, Policy
 
 FORMAT = 1
+RESERVATION_SECONDS = 2 * 86_400
+"""How long after its last request a run that was killed keeps its reservation."""
 
 
 class OverBudget(Exception):
+    pass
+
+
+class OverPlan(Exception):
+    pass
+
+
+class TooLittleNoise(Exception):
     pass
 
 
@@ -37,11 +49,29 @@ class Event(BaseModel):
 _EVENTS = TypeAdapter(list[Event])
 
 
+class Reservation(BaseModel):
+    """A run's whole plan, which is kept free for it."""
+
+    job: str
+    """The NVFlare job that holds it. A resumed run's earlier job must not free its successor's."""
+    renewed: float
+    charges: list[Charge]
+
+
+class _Reservations(BaseModel):
+    format: Literal[1] = 1
+    runs: dict[str, Reservation]
+
+
 class Ledger:
-    """Safe under several jobs at once. It is replaced whole and durably, so a crash leaves the old one or the new."""
+    """What has been spent on one data set, and what running jobs have reserved.
+
+    Several jobs may use it at once. Its files are replaced whole and durably, so a crash leaves the old or the new.
+    """
 
     def __init__(self, state: Path, name: str) -> None:
         self.name, self.path = name, state / "ledgers" / f"{name}.json"
+        self._reservations_path = state / "reservations" / f"{name}.json"
         # Kept apart from the ledgers, so that losing one, or their folder, does not look like a fresh start.
         self._witness = state / f"ledger-{name}.exists"
         self._lock = FileLock(state / f"ledger-{name}.lock")
@@ -65,36 +95,118 @@ class Ledger:
     def charges(self, run: str | None = None) -> list[Charge]:
         return [event.charge for event in self.events() if run in (None, event.run)]
 
-    def check(self, charges: Sequence[Charge], policy: Policy) -> None:
-        self._check(self.charges(), charges, policy)
+    def reserved(self) -> dict[str, list[Charge]]:
+        """What each running job has still to release."""
+        events = self.events()
+        return {run: _unspent(events, run, held.charges) for run, held in self._reservations().items()}
 
-    def _check(self, earlier: Sequence[Charge], charges: Sequence[Charge], policy: Policy) -> None:
-        if policy.unit and policy.epsilon:
-            total = epsilon([*earlier, *charges], policy.unit, policy.delta)
-            if not total <= policy.epsilon:
-                raise OverBudget(f"That would bring '{self.name}' to ε = {total:.3g}, over its {policy.epsilon:g}.")
+    def reserve(self, run: str, job: str, planned: Sequence[Charge], policy: Policy, hides_patients: bool) -> None:
+        """Keep the rest of a run's plan free for it, or raise if it does not fit. Doing so again renews the hold.
 
-    def charge(self, run: str, charges: Sequence[Charge], policy: Policy) -> None:
-        """On return the charges are on disk. If they do not fit the budget, none is made."""
+        `hides_patients` says that the run's noise stands in for the policy's min_patients.
+        """
         with self._lock:
-            events, now = self.events(), datetime.now(UTC).isoformat(timespec="seconds")
-            self._check([event.charge for event in events], charges, policy)
-            for charge in charges:
-                like = (e for e in events if e.run == run and e.charge._replace(steps=charge.steps) == charge)
-                if event := next(like, None):
-                    event.charge, event.last = charge._replace(steps=event.charge.steps + charge.steps), now
-                else:
-                    events.append(Event(run=run, first=now, last=now, charge=charge))
+            reservations = self._reservations()
+            reservations[run] = Reservation(job=job, renewed=time.time(), charges=list(planned))
+            committed = _committed(self.events(), reservations)
+            self._require_budget(committed, policy)
+            if hides_patients:
+                self._require_noise(committed, policy)
+            self._write_reservations(reservations)
+
+    def release(self, run: str, job: str) -> None:
+        """Give back what a run reserved and did not use."""
+        with self._lock:
+            reservations = self._reservations()
+            if run in reservations and reservations[run].job == job:
+                del reservations[run]
+                self._write_reservations(reservations)
+
+    def check(self, run: str, charges: Sequence[Charge], policy: Policy, planned: Sequence[Charge] | None) -> None:
+        """Raise where `charge` would."""
+        self._charged(run, charges, policy, planned)
+
+    def charge(
+        self, run: str, charges: Sequence[Charge], policy: Policy, planned: Sequence[Charge] | None = None
+    ) -> None:
+        """Put the charges on disk. If they do not fit the budget, or the run's plan, none is made."""
+        with self._lock:
+            events = self._charged(run, charges, policy, planned)
             stored = [event.model_dump() | {"charge": event.charge._asdict()} for event in events]
-            write_text(
-                self.path, json.dumps({"format": FORMAT, "sha256": _checksum(stored), "events": stored}, indent=1)
-            )
+            document = {"format": FORMAT, "sha256": _checksum(stored), "events": stored}
+            write_text(self.path, json.dumps(document, indent=1))
             self._witness.touch()
 
-    def unspent(self, run: str, planned: Sequence[Charge]) -> list[Charge]:
-        """What a run, perhaps a resumed one, has still to release."""
-        spent = {charge._replace(steps=0): charge.steps for charge in self.charges(run)}
-        return [c._replace(steps=max(0, c.steps - spent.get(c._replace(steps=0), 0))) for c in planned]
+    def _charged(
+        self, run: str, charges: Sequence[Charge], policy: Policy, planned: Sequence[Charge] | None
+    ) -> list[Event]:
+        """The events as they would be with these charges."""
+        events = self.events()
+        if planned is not None:
+            left = {_kind(charge): charge.steps for charge in _unspent(events, run, planned)}
+            for charge in charges:
+                if charge.steps > left.get(_kind(charge), 0):
+                    raise OverPlan(f"The run {run} has had all the {charge.purpose} that its plan allows.")
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        for charge in charges:
+            alike = (event for event in events if event.run == run and _kind(event.charge) == _kind(charge))
+            if event := next(alike, None):
+                event.charge = charge._replace(steps=event.charge.steps + charge.steps)
+                event.last = now
+            else:
+                events.append(Event(run=run, first=now, last=now, charge=charge))
+        self._require_budget(_committed(events, self._reservations()), policy)
+        return events
+
+    def _require_budget(self, charges: Sequence[Charge], policy: Policy) -> None:
+        if policy.unit and policy.epsilon:
+            total = epsilon(charges, policy.unit, policy.delta)
+            if not total <= policy.epsilon:
+                raise OverBudget(
+                    f"With what is spent and reserved, that would bring '{self.name}' to ε = {total:.3g}, "
+                    f"over its {policy.epsilon:g}."
+                )
+
+    def _require_noise(self, charges: Sequence[Charge], policy: Policy) -> None:
+        """Repeats average noise away, so all releases count that may have relied on it in place of min_patients."""
+
+        def may_have_relied(charge: Charge) -> bool:
+            return epsilon([charge._replace(steps=1)], "patient", policy.delta) <= MOST_MEANINGFUL_EPSILON
+
+        private = [charge for charge in charges if charge.unit in ("patient", "site")]
+        total = epsilon(filter(may_have_relied, private), "patient", policy.delta)
+        if total > MOST_MEANINGFUL_EPSILON:
+            raise TooLittleNoise(
+                f"That would bring the private runs on '{self.name}' to ε = {total:.3g} in all. Above "
+                f"{MOST_MEANINGFUL_EPSILON}, their noise no longer stands in for the policy's min_patients."
+            )
+
+    def _reservations(self) -> dict[str, Reservation]:
+        """Those that have not lapsed. Losing them is safe, since every charge is checked against the budget."""
+        try:
+            runs = _Reservations.model_validate_json(self._reservations_path.read_bytes()).runs
+        except (FileNotFoundError, ValidationError):
+            return {}
+        return {run: held for run, held in runs.items() if time.time() - held.renewed < RESERVATION_SECONDS}
+
+    def _write_reservations(self, runs: dict[str, Reservation]) -> None:
+        write_text(self._reservations_path, _Reservations(runs=runs).model_dump_json(indent=1))
+
+
+def _kind(charge: Charge) -> Charge:
+    """What like releases have in common."""
+    return charge._replace(steps=0)
+
+
+def _unspent(events: Sequence[Event], run: str, planned: Sequence[Charge]) -> list[Charge]:
+    spent = {_kind(event.charge): event.charge.steps for event in events if event.run == run}
+    return [charge._replace(steps=max(0, charge.steps - spent.get(_kind(charge), 0))) for charge in planned]
+
+
+def _committed(events: Sequence[Event], reservations: Mapping[str, Reservation]) -> list[Charge]:
+    """All that is spent or reserved."""
+    reserved = [charge for run, held in reservations.items() for charge in _unspent(events, run, held.charges)]
+    return [event.charge for event in events] + reserved
 
 
 def ledgers_in(state: Path) -> list[Ledger]:

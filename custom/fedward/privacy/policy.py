@@ -8,7 +8,7 @@ from fedward.core.privacy import UNITS, Unit
 from fedward.core.settings import AnyCase, Settings
 
 DEFAULT_MIN_PATIENTS = 3
-# Up to this ε, a run's noise stands in for min_patients on each side of the split.
+# Until their total reaches this ε, the noise of `patient` and `site` jobs stands in for min_patients.
 MOST_MEANINGFUL_EPSILON = 20
 
 
@@ -42,6 +42,7 @@ class Policy(Settings):
         return self.unit is None and not self.allow_without_privacy
 
     def accepts(self, unit: Unit | None) -> bool:
+        """Whether the budget, if there is one, can count a job that protects this unit."""
         return self.unit is None or (unit is not None and UNITS.index(unit) >= UNITS.index(self.unit))
 
     @property

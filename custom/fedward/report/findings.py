@@ -89,6 +89,8 @@ class Findings(BaseModel):
     synthetic_data: bool
     has_patient_ids: bool | None
     live: bool
+    absent: dict[str, str] = {}
+    """The live federation's sites that took no part, and why."""
     settings: list[Setting]
     cells: list[CellRecord]
     winners: dict[str, str]

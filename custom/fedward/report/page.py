@@ -44,6 +44,8 @@ def _results(history: History) -> Iterator[tuple]:
         for name, value in metrics.items():
             own = intervals.get(site, {}).get(name)
             yield site, name, value, own and own.low, own and own.high, own and own.patients
+    for site, cause in history.missing.items():
+        yield site, f"absent: {cause}", None, None, None, None
 
 
 def render_report(history: History) -> str:

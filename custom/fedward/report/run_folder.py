@@ -129,6 +129,7 @@ def _model_card(history: History, weights: Weights) -> ModelCard:
             "task": job.task,
             "round": history.best_round,
             "preprocessing": get_task(job.task).preprocessing(job, weights),
+            "absent": history.missing,
             "test": history.test.pooled if history.test else {},
             "intervals": history.intervals.pooled if history.intervals else {},
             "lacks_local_layers": job.local_norm,

@@ -69,7 +69,7 @@ def study_caveats(findings: Findings) -> list[str]:
         notes.append(
             f"{lost} of {len(findings.cells)} runs diverged or failed, and are left out. cells.csv has each cause."
         )
-    return notes
+    return notes + [f"{site} took no part: {cause}." for site, cause in findings.absent.items()]
 
 
 def answer(setting: Setting, task: str) -> str:

@@ -5,7 +5,7 @@ import math
 from rich.filesize import decimal
 
 from fedward.core.intervals import Estimate
-from fedward.server.history import History, Scores
+from fedward.server.history import NO_TRAINING_DATA, History, Scores
 from fedward.tasks import get_task
 
 UNDEFINED = "not defined"
@@ -96,8 +96,18 @@ def caveats(history: History) -> list[str]:
     empty = [site for site, own in (history.test.sites if history.test else {}).items() if not own["samples"]]
     if empty and not history.privacy["unit"]:
         notes.append(f"Too few test patients to release a score at: {', '.join(empty)}.")
-    missing = history.absent | (history.test.dropped if history.test else {})
-    notes += [f"{site} is not in the test results: {cause}." for site, cause in missing.items()]
-    if incomplete := sum(bool(record.dropped) for record in history.rounds):
-        notes.append(f"A site was dropped in {incomplete} of {len(history.rounds)} rounds.")
+    return notes + absences(history)
+
+
+def absences(history: History) -> list[str]:
+    """A sentence for each site that missed some or all of the run, with the cause."""
+    notes = [
+        f"{site} {'is not in the test results' if site in history.samples else 'took no part'}: {cause}."
+        for site, cause in history.missing.items()
+    ]
+    for site, samples in history.samples.items():
+        if history.job["rounds"] and samples and not samples["train"]:
+            notes.append(f"{site} did not train: {NO_TRAINING_DATA}.")
+        if causes := [record.dropped[site] for record in history.rounds if site in record.dropped]:
+            notes.append(f"{site} was dropped in {len(causes)} of {len(history.rounds)} rounds: {causes[-1]}.")
     return notes

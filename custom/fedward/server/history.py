@@ -11,6 +11,8 @@ from fedward.core.messages import Metrics
 from fedward.core.model_file import library_versions
 from fedward.server.inbox import Inbox
 
+NO_TRAINING_DATA = "it has no training data, or too few patients in it for its policy"
+
 
 class Scores(BaseModel):
     pooled: Metrics
@@ -87,6 +89,14 @@ class History(BaseModel):
     job: dict[str, Any]
     versions: dict[str, str] = Field(default_factory=library_versions)
     rounds: list[Round] = []
+
+    @property
+    def missing(self) -> dict[str, str]:
+        """The sites that are not in the results, and why."""
+        if self.test is None:
+            return self.absent
+        causes = self.absent | self.test.dropped
+        return {site: cause for site, cause in sorted(causes.items()) if site not in self.test.sites}
 
     def estimates(self, names: Collection[str]) -> Estimates | None:
         """The test's figures, which have no intervals under privacy."""

@@ -2,14 +2,17 @@
 
 import math
 import time
+import weakref
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from tempfile import TemporaryFile
 from threading import Lock
 
 import numpy as np
 
+from fedward.core.errors import is_disk_full
 from fedward.core.messages import (
     CAUSES,
+    Done,
     Failure,
     FailureCode,
     Reply,
@@ -22,21 +25,27 @@ from fedward.core.messages import (
 )
 
 MOST_BYTES_IN_MEMORY = 4 * 2**20
+SERVER_DISK_FULL = "the server's disk is full"
 
 
 class Spooled(Mapping[str, np.ndarray]):
-    """Weights on disk, read one tensor at a time. Safetensors would parse its index for each, or map the whole file."""
+    """Weights on disk, read one tensor at a time. Safetensors would parse its index for each, or map the whole file.
 
-    def __init__(self, weights: Weights, path: Path) -> None:
-        self.path, self.places = path, {}
-        with path.open("wb") as file:
-            for name, array in weights.items():
-                self.places[name] = (file.tell(), array.dtype, array.shape)
-                array.tofile(file)
+    The file has no name, so not even a killed process leaves it behind.
+    """
+
+    def __init__(self, weights: Weights) -> None:
+        self._file, self.places = TemporaryFile(), {}  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for name, array in weights.items():
+            self.places[name] = (self._file.tell(), array.dtype, array.shape)
+            self._file.write(np.ascontiguousarray(array).data)
+        self._file.flush()
 
     def __getitem__(self, name: str) -> np.ndarray:
         offset, dtype, shape = self.places[name]
-        return np.fromfile(self.path, dtype, math.prod(shape), offset=offset).reshape(shape)
+        self._file.seek(offset)
+        return np.fromfile(self._file, dtype, math.prod(shape)).reshape(shape)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.places)
@@ -56,8 +65,8 @@ def is_large(weights: Weights) -> bool:
 class Inbox:
     """Safe to fill from several threads. A site's first reply counts, and none does after `close`."""
 
-    def __init__(self, requests: Mapping[str, Request], score_sizes: Mapping[str, int], spool: Path) -> None:
-        self.requests, self._score_sizes, self._spool = requests, score_sizes, spool
+    def __init__(self, requests: Mapping[str, Request], score_sizes: Mapping[str, int]) -> None:
+        self.requests, self._score_sizes = requests, score_sizes
         self.summaries: dict[str, Summary] = {}
         self.scores: dict[str, Statistics] = {}
         self.spreads: dict[str, Spread] = {}
@@ -76,9 +85,17 @@ class Inbox:
     def complete(self) -> bool:
         return not self._awaited
 
+    @property
+    def may_go_better(self) -> bool:
+        """Whether asking again could help: some site was silent, and none refused."""
+        return bool(self.silent) and set(self.codes.values()) <= {"deadline", "internal", "memory"}
+
     def give_up_on(self, site: str, cause: str = CAUSES["deadline"]) -> None:
-        if site in self._awaited and not self.accept(site, cause) and self.dropped.get(site) == cause:
-            self.silent.add(site)
+        with self._lock:
+            if site in self._awaited:
+                self.dropped[site] = cause
+                self.silent.add(site)
+                self._awaited.remove(site)
 
     def accept(self, site: str, reply: Reply | str) -> bool:
         """`reply` is text where the transport has only a reason for having none."""
@@ -106,6 +123,8 @@ class Inbox:
             self.codes[site] = reply.code
             self.silent |= {site} if reply.code == "deadline" else set()
             return f"{CAUSES[reply.code]} [{reply.code}]"
+        if request.stage != "work" or isinstance(reply, Done):
+            return None if request.stage != "work" and isinstance(reply, Done) else "it answered another question"
         if isinstance(reply, Spread):
             if not (request.tests and all(map(self._fits, reply.totals.values()))):
                 return "it answered another question"
@@ -131,8 +150,10 @@ class Inbox:
             update = reply.weights or {}
             if fault := find_fault(update, model):
                 return fault
-            in_memory = isinstance(update, dict) and is_large(update)
-            self.updates[site] = Spooled(update, self._spool / str(len(self.updates))) if in_memory else update
+            try:
+                self.updates[site] = Spooled(update) if isinstance(update, dict) and is_large(update) else update
+            except OSError as error:
+                return SERVER_DISK_FULL if is_disk_full(error) else f"the server cannot store its update ({error})"
             self.losses[site] = reply.loss
         return None
 

@@ -3,20 +3,21 @@
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import numpy as np
 
-from fedward.core.errors import RunFailed, UserError
+from fedward.core.errors import RunFailed, UserError, is_disk_full
 from fedward.core.job import Job
-from fedward.core.messages import Request, Summary, Test, Weights
+from fedward.core.messages import Request, Stage, Summary, Test, Weights
 from fedward.core.model_file import THIS_SITE, is_model, read_card
 from fedward.core.progress import log
 from fedward.core.usage import peak_memory
 from fedward.privacy.plan import Plan, plan_for
-from fedward.server.history import History, Round, round_record
+from fedward.server.attendance import Attendance, Membership, require_company
+from fedward.server.history import NO_TRAINING_DATA, History, Round, round_record
 from fedward.server.inbox import Inbox, size_of
 from fedward.server.roster import Federation, Roster, quorum, require, sample_sites
 from fedward.server.selection import Candidate, is_better, note_test, scores_of, threshold_for
@@ -26,11 +27,12 @@ from fedward.server.start import initial_model, settle_job
 from fedward.server.state import Checkpoint, RunState
 from fedward.strategies.averaging import initial_state, next_model
 from fedward.strategies.optimizers import server_optimizer
-from fedward.tasks import get_task
+from fedward.tasks import get_task, parse_job
 from fedward.tasks.base import CENTRE
 
 # Stands in for a count that the sites withheld. It only scales the private gradient, which Adam undoes.
 ASSUMED_UNITS = 100
+SECONDS_TO_LEAVE = 30
 
 
 class Observer(Protocol):
@@ -47,14 +49,16 @@ class RoundLoop:
         observer: Observer,
         weights: Path | None,
         checkpoint: Checkpoint | None = None,
+        membership: Membership | None = None,
     ) -> None:
         """`weights` is a model to start from, or a backbone's weights."""
         self.job, self.task = job, get_task(job.task)
-        self.federation, self.observer = federation, observer
+        self.federation, self.observer, self.membership = federation, observer, membership
         self.given, self.checkpoint = weights, checkpoint
         self.start = read_card(weights) if weights and is_model(weights) else None
         self.state = RunState(History(run=f"{job.run_name}-{uuid.uuid4().hex[:8]}", job=job.model_dump(mode="json")))
         self.plan: Plan | None = None
+        self._admitted: set[str] = set()
 
     @property
     def history(self) -> History:
@@ -63,36 +67,52 @@ class RoundLoop:
     def run(self) -> History:
         """Raises unless the run completes. Either way the observer learns how it ended."""
         self._clock = time.monotonic()
+        self.roster = Roster(self.federation, self.task.score_sizes)
         try:
-            with TemporaryDirectory(prefix="fedward-updates-") as spool, peak_memory() as self._peak:
-                self.roster = Roster(self.federation, self.task.score_sizes, Path(spool))
-                self._begin()
-                self._train()
-                self._test()
-            self.history.status = "completed"
-            self._save()
+            with peak_memory() as self._peak:
+                self._resume()
+                if self.history.status != "completed":
+                    self._complete()
         except BaseException as error:
             self.history.status, self.history.resumable = "failed", getattr(error, "resumable", False)
-            self.history.error = str(error) if isinstance(error, RunFailed | UserError) else repr(error)
+            self.history.error = describe_failure(error)
             raise
         finally:
             self._count_time()
-            self.observer.finished(
-                self.history, best.weights if (best := self.state.best) and self.job.rounds else None
-            )
+            best = self.state.best
+            self.observer.finished(self.history, best.weights if best and self.job.rounds else None)
         return self.history
 
+    def _resume(self) -> None:
+        if not (self.checkpoint and (state := self.checkpoint.load())):
+            return
+        self.state, self.job = state, parse_job(state.history.job)
+        done = state.history.rounds
+        if state.history.status == "completed":
+            log.info("%s", already_completed(self.job))
+        else:
+            log.info("Resuming the run '%s' after round %d", self.job.run_name, len(done))
+            state.history.resumed_after.append(len(done))
+            done = done[:-1]  # the next request validates the last one
+        for record in done:
+            self.observer.round_scored(state.history, record)
+
+    def _complete(self) -> None:
+        try:
+            self._begin()
+            self._train()
+            self._test()
+        except RunFailed:
+            if self.state.weights:
+                self._save()
+            raise
+        finally:
+            self._leave()
+        self.history.status = "completed"
+        self._save()
+
     def _begin(self) -> None:
-        submitted = self.history.job
-        if self.checkpoint and (state := self.checkpoint.load()):
-            self.state, state.history.status = state, "running"
-            self.history.resumed_after.append(len(self.history.rounds))
-            log.info("Resuming the run '%s' after round %d", self.job.run_name, len(self.history.rounds))
-            for record in self.history.rounds[:-1]:
-                self.observer.round_scored(self.history, record)
-        elif self.checkpoint:
-            self._save()  # so that a second attempt repeats this one's first request, which a private site has paid for
-        summaries = self._gather_summaries(submitted)
+        summaries = self._gather_summaries()
         self.job = settle_job(self.job, summaries, self.history)
         self.plan = plan_for(self.job)
         if self.plan:
@@ -106,19 +126,32 @@ class RoundLoop:
             self.state.optimizer = initial_state(server_optimizer(self.job), self.state.weights, parameters)
             self._save()
 
-    def _gather_summaries(self, job: dict[str, Any]) -> dict[str, Summary]:
-        """At the start every site must be ready, so that a mistake is mended before hours of training."""
-        sites = sorted({*(self.job.sites or self.federation.site_names()), *self.history.samples})
-        least = quorum(self.job, len(sites)) if self.history.rounds else self.job.quorum or max(1, len(sites))
-        request = Request(run=self.history.run, job=job, seconds=self.job.prepare_deadline)
-        inbox = self._ask(dict.fromkeys(sites, request), least)
-        self.history.absent = inbox.dropped
-        require(len(inbox.summaries), least, "are ready", inbox)
-        return inbox.summaries
+    def _gather_summaries(self) -> dict[str, Summary]:
+        attendance = Attendance(self.job, self.history, self.federation.site_names(), self.membership)
+        attendance.admit(self._ask_stage)
+        attendance.pass_stage("prepare", self._ask_stage)
+        if self.job.privacy:
+            self._save()  # so that a second attempt is the same run, and does not pay for its summary again
+        return attendance.pass_stage("work", self._ask_stage).summaries
+
+    def _ask_stage(self, stage: Stage, sites: Sequence[str], least: int) -> Inbox:
+        request = Request(run=self.history.run, job=self.history.job, seconds=self.job.prepare_deadline, stage=stage)
+        self._admitted.update(sites)
+        return self._ask(dict.fromkeys(sites, request), least)
+
+    def _leave(self) -> None:
+        """Have the sites give back the budget that the run reserved and did not use."""
+        if self.job.privacy:
+            request = Request(run=self.history.run, job=self.history.job, seconds=SECONDS_TO_LEAVE, stage="leave")
+            with suppress(RunFailed):  # when a job is aborted, its sites leave by themselves
+                self.federation.ask(Inbox(dict.fromkeys(sorted(self._admitted), request), {}))
 
     def _train(self) -> None:
         job, history = self.job, self.history
         sizes = {site: own["train"] if own else 1 for site, own in history.samples.items() if not own or own["train"]}
+        if job.rounds:
+            idle = dict.fromkeys(history.samples.keys() - sizes.keys(), NO_TRAINING_DATA)
+            require_company(job, sizes, history.absent | idle, self.membership)
         log.info("Running %s for %d rounds at %d sites", job.name, job.rounds, len(history.samples))
         # A round's request also validates the round before it, so the last round needs one request more.
         for number in range(len(history.rounds) + 1, job.rounds + 2):
@@ -129,11 +162,12 @@ class RoundLoop:
                 self._validate(inbox)
             if not trainers or self._should_stop(inbox, len(trainers)):
                 break
-            require(len(inbox.updates), quorum(job, len(trainers)), f"sent a usable update in round {number}", inbox)
+            _require(inbox, len(inbox.updates), quorum(job, len(trainers)), f"sent a usable update in round {number}")
             self._step(number, inbox.updates, sizes if job.weighting == "samples" else dict.fromkeys(sizes, 1))
             history.rounds.append(round_record(number, time.monotonic() - started, inbox, sizes))
             del inbox  # it holds the updates and the model before them
-            self._save()
+            if self.checkpoint and self.checkpoint.is_due:
+                self._save()
         if self.state.best is None:
             self.state.best = Candidate(len(history.rounds), self.state.weights, {})
             history.best_round, history.threshold = len(history.rounds), self.start.threshold if self.start else CENTRE
@@ -163,11 +197,13 @@ class RoundLoop:
             candidate = Candidate(record.round, self.state.weights, inbox.scores, merits)
             if is_better(self.task, candidate, self.state.best):
                 self.state.best, self.history.best_round, self.history.threshold = candidate, record.round, threshold
+        elif "diverged" in inbox.codes.values():
+            raise RunFailed(f"The model diverged in round {record.round}: its scores are not finite. Lower lr.")
         self.observer.round_scored(self.history, record)
 
     def _should_stop(self, inbox: Inbox, trainers: int) -> bool:
         history, best, least = self.history, self.state.best, quorum(self.job, trainers)
-        spent = sum(inbox.requests[site].train for site, code in inbox.codes.items() if code == "budget")
+        spent = sum(inbox.requests[site].train for site, code in inbox.codes.items() if code in ("budget", "plan"))
         if history.rounds and len(inbox.updates) < least <= len(inbox.updates) + spent:
             history.stopped = "the sites' privacy budgets are spent"
         elif self.job.patience and best and inbox.scores and len(history.rounds) - best.round >= self.job.patience:
@@ -186,7 +222,7 @@ class RoundLoop:
         inbox = self._ask(
             {site: self._request(site, score="test" if site in trained else "all", **fields) for site in sites}, least
         )
-        require(len(inbox.scores) + list(inbox.codes.values()).count("budget"), least, "scored the test", inbox)
+        _require(inbox, len(inbox.scores), least, "scored the test")
         if inbox.scores:
             note_test(self.task, inbox, self.history, threshold)
         if not self.plan:
@@ -218,3 +254,22 @@ class RoundLoop:
         if self.checkpoint:
             self._count_time()
             self.checkpoint.save(self.state)
+
+
+def _require(inbox: Inbox, count: int, least: int, did: str) -> None:
+    require(count, len(inbox.requests), least, did, inbox.dropped, inbox.may_go_better)
+
+
+def describe_failure(error: BaseException) -> str:
+    if isinstance(error, RunFailed | UserError):
+        return str(error)
+    if is_disk_full(error):
+        return "The server's disk is full. Free some of it, and run the job again to resume."
+    return "It was interrupted." if isinstance(error, KeyboardInterrupt) else repr(error)
+
+
+def already_completed(job: Job) -> str:
+    return (
+        f"The run '{job.run_name}' has already completed, and these are its results. "
+        "To run the job again, set `run` to a new name."
+    )

@@ -1,7 +1,6 @@
 """Asking the sites: who is in the run, how long each gets, and how many must answer."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Protocol
 
 from fedward.core.errors import RunFailed
@@ -31,19 +30,18 @@ def quorum(job: Job, asked: int) -> int:
     return min(job.quorum, asked) if job.quorum else asked // 2 + 1
 
 
-def require(count: int, least: int, did: str, inbox: Inbox) -> None:
+def require(count: int, asked: int, least: int, did: str, causes: Mapping[str, str], resumable: bool) -> None:
+    """Fail the run where fewer than `least` of the asked sites did their part."""
     if count < least:
-        causes = "".join(f" {site}: {cause}." for site, cause in inbox.dropped.items())
-        refused = any(code not in ("deadline", "internal", "memory") for code in inbox.codes.values())
-        message = f"Only {count} of {len(inbox.requests)} sites {did}, and the quorum is {least}.{causes}"
-        raise RunFailed(message, resumable=not refused and bool(inbox.silent))
+        reasons = "".join(f" {site}: {cause}." for site, cause in causes.items())
+        raise RunFailed(f"Only {count} of {asked} sites {did}, and the quorum is {least}.{reasons}", resumable)
 
 
 class Roster:
     """A site that missed its deadline is still asked, but gets only twice the others' time until it answers again."""
 
-    def __init__(self, federation: Federation, score_sizes: Mapping[str, int], spool: Path) -> None:
-        self.federation, self._score_sizes, self._spool = federation, score_sizes, spool
+    def __init__(self, federation: Federation, score_sizes: Mapping[str, int]) -> None:
+        self.federation, self._score_sizes = federation, score_sizes
         self._late: set[str] = set()
         self._usual_seconds = 0.0
         self._causes: dict[str, str] = {}
@@ -57,7 +55,7 @@ class Roster:
                 else request
                 for site, request in requests.items()
             }
-        inbox = Inbox(requests, self._score_sizes, self._spool)
+        inbox = Inbox(requests, self._score_sizes)
         self.federation.ask(inbox)
         self._late = (self._late - requests.keys()) | inbox.silent
         self._usual_seconds = inbox.slowest_seconds

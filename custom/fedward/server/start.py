@@ -67,6 +67,7 @@ def settle_job(job: Job, summaries: Mapping[str, Summary], history: History) -> 
     samples: dict[str, dict[str, int] | None] = {
         site: {str(side): count for side, count in summary.samples.items()} if summary.samples else None
         for site, summary in summaries.items()
+        if summary.samples or site not in history.samples  # a private site sends its counts once in a run
     }
     history.samples = dict(sorted((history.samples | samples).items()))
     history.synthetic_data |= any(summary.synthetic for summary in summaries.values())
@@ -79,12 +80,13 @@ def settle_job(job: Job, summaries: Mapping[str, Summary], history: History) -> 
     for site, summary in summaries.items():
         if "classes" in summary.statistics:
             history.classes[site] = task.named_classes(summary.statistics["classes"])
+    samples = history.samples
     if job.rounds and all(own and not own["train"] for own in samples.values()):
-        raise UserError("No site has training data.")
+        raise UserError("No site has training data, or enough patients in it for its policy.")
     for side in ("validation", "test") if job.rounds else ():
         if all(own and not own[side] for own in samples.values()):
             log.warning("No site has enough patients to spare for %s, so there will be no %s scores.", side, side)
-    job = task.agree(job, summaries)
+    job = task.agree(job, summaries).resolved()
     history.job = job.model_dump(mode="json")
     return job
 

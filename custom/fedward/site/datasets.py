@@ -55,7 +55,7 @@ def simulated_sites(job: Job, data: Mapping[str, str | Path], threads: int | Non
         raise UserError(f"The job's sites include '{unknown[0]}', which is not given. {suggestion(unknown[0], data)}")
     if not data:
         raise UserError("Name at least one site and its data.")
-    sources = {name: read_source(job.task, path) for name, path in data.items()}
+    sources = {name: read_source(job.task, path) for name, path in data.items() if name in (job.sites or data)}
     for name, source in sources.items():
         records = open_usable_dataset(job, source, name).records
         if job.privacy and job.privacy.unit == "patient" and records[0].patient is None:

@@ -4,11 +4,12 @@ import json
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from filelock import FileLock
 
 from fedward.core.errors import UserError
-from fedward.core.files import replacing
+from fedward.core.files import RESUME_FOLDER, replacing
 from fedward.site.settings import FILE_NAME
 
 SECRET_BYTES = 32
@@ -23,6 +24,11 @@ class Home:
     sites_at_once: int = 1
     accepts_code: bool = False
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether this is a simulated site without settings, which makes up its data."""
+        return self.simulated and not self.settings_file.exists()
+
     def secret(self) -> bytes:
         """What a provisioned site splits by, so that the server cannot tell or choose who is on which side."""
         path = self.state / "split-secret"
@@ -34,6 +40,11 @@ class Home:
         if len(secret := path.read_bytes()) != SECRET_BYTES:
             raise UserError(f"{path} is damaged. Restore it: without it, patients change sides.")
         return secret
+
+
+def resumable_state(out: Path, site: str) -> Path:
+    """Where a simulated site keeps its state, so that it outlasts an interrupted run."""
+    return out / RESUME_FOLDER / f"site-{quote(site, safe='')}"
 
 
 def is_kit(folder: Path) -> bool:

@@ -18,13 +18,12 @@ def release_other_update(
     home: Home, site: str, job_id: str, start: Weights, trained: Weights, asked: OtherJobs | None
 ) -> Weights:
     """Nothing says which data it used, so every data set of the site is charged."""
-    without_settings = home.simulated and not home.settings_file.exists()
-    settings = SiteSettings() if without_settings else read_site_settings(home.settings_file).for_site(site)
+    settings = SiteSettings() if home.is_quick else read_site_settings(home.settings_file).for_site(site)
     policy, mechanism = (
         settings.policy,
         settings.policy.other_jobs or (asked if settings.policy.tasks is None else None),
     )
-    if mechanism is None or (policy.unit and home.accepts_code):
+    if mechanism is None or (policy.unit and home.accepts_code) or (policy.is_closed and not home.simulated):
         raise UserError("This site's policy lets nothing leave from an Executor that is not fedward's.")
     home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     names = [
@@ -36,7 +35,7 @@ def release_other_update(
     ledgers = [Ledger(home.state, name) for name in settings.data_set_names(home.settings_file.parent) or ["other"]]
     charges = [Charge("training", "site", mechanism.noise)]
     for ledger in ledgers:
-        ledger.check(charges, policy)
+        ledger.check(job_id, charges, policy, None)
     for ledger in ledgers:
         ledger.charge(job_id, charges, policy)
     spent = epsilon(ledgers[0].charges(job_id), "site", policy.delta)

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from fedward.core.messages import Metrics, Statistics
 from fedward.core.tensor_files import read_tensors, write_tensors
+from fedward.site.small_groups import Coverage, strata_of
 from fedward.tasks.base import CENTRE, Task
 from fedward.tasks.data import Record
 
@@ -78,8 +79,10 @@ class PatientScores:
 
     @property
     def fewest_in_a_stratum(self) -> float:
-        covered = sum(((self._named(row)["samples"] > 0) for _, row in self._each()), np.zeros(1))
-        return covered[covered > 0].min(initial=np.inf)
+        coverage = Coverage()
+        for patient, row in self._each():
+            coverage.add(patient, strata_of(self._named(row)))
+        return coverage.fewest_patients
 
     @property
     def metrics(self) -> Metrics:

@@ -45,6 +45,10 @@ class SiteSettings(Settings):
         cls._known_tasks(dict.fromkeys(policy.tasks or ()))
         return policy
 
+    @property
+    def data_by_site(self) -> dict[str, object]:
+        return {name: site.data for name, site in self.sites.items()}
+
     def for_site(self, name: str) -> Self:
         own = self.sites.get(name, SiteSettings())
         return self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set} | {"sites": {}})

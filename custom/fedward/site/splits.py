@@ -4,7 +4,6 @@ import hmac
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,30 +21,53 @@ Keys = Sequence[str]
 
 
 def split_records(
-    records: Sequence[Record], secret: bytes, validation: float, test: float, folder: Path, least: int = 1
+    records: Sequence[Record],
+    secret: bytes,
+    validation: float,
+    test: float,
+    folder: Path,
+    least: int = 1,
+    by_id_alone: bool = False,
 ) -> dict[Side, list[Record]]:
-    """Sides once given are kept in `folder`, under keyed hashes that name nobody."""
+    """Split records, and keep their sides in `folder`, under keyed hashes that name nobody.
 
-    hashed = partial(_hashed, secret)
-    path = folder / f"split-{hashed(f'fractions:{validation}:{test}')}.json"
-    keys = [[hashed(key) for key in record.keys] for record in records]
+    `by_id_alone` puts each new patient where `split_independently` does, and so fills no short side.
+    """
+    path = _sides_file(folder, secret, validation, test)
+    keys = [[_hashed(secret, key) for key in record.keys] for record in records]
     with FileLock(path.with_suffix(".lock")):
-        known = dict(_read(path, "sides")) if path.exists() else {}
-        sides = assign_sides(keys, known, validation, test, least)
+        recorded = _recorded_sides(path)
+        drawn = {first: _draw(first, validation, test) for first, *_ in keys} if by_id_alone else {}
+        sides = assign_sides(keys, drawn | recorded, validation, test, least)
         given = {key: side for own, side in zip(keys, sides, strict=True) if side for key in own}
-        if given.keys() - known.keys():
-            write_text(path, json.dumps({"format": FORMAT, "sides": known | given}))
+        if given.keys() - recorded.keys():
+            write_text(path, json.dumps({"format": FORMAT, "sides": recorded | given}))
     return {side: [record for record, own in zip(records, sides, strict=True) if own == side] for side in SIDES}
 
 
 def split_independently(
-    records: Sequence[Record], secret: bytes, validation: float, test: float
+    records: Sequence[Record], secret: bytes, validation: float, test: float, folder: Path | None = None
 ) -> dict[Side, list[Record]]:
-    """For privacy: a side follows from the patient's own id alone, so that no patient can move another."""
+    """Split records for privacy: a side follows from the patient's id alone, so that no patient can move another.
+
+    Sides that `split_records` has kept in `folder` hold here too, so that every job sees one split.
+    """
+    recorded = _recorded_sides(_sides_file(folder, secret, validation, test)) if folder else {}
     parts: dict[Side, list[Record]] = {side: [] for side in SIDES}
     for record in records:
-        parts[_draw(_hashed(secret, record.keys[0]), validation, test)].append(record)
+        first, *links = (_hashed(secret, key) for key in record.keys)
+        side = recorded.get(first) or _draw(first, validation, test)
+        if all(recorded.get(link, side) == side for link in links):
+            parts[side].append(record)
     return parts
+
+
+def _sides_file(folder: Path, secret: bytes, validation: float, test: float) -> Path:
+    return folder / f"split-{_hashed(secret, f'fractions:{validation}:{test}')}.json"
+
+
+def _recorded_sides(path: Path) -> dict[str, Side]:
+    return dict(_read(path, "sides")) if path.exists() else {}
 
 
 def pinned_fractions(folder: Path, asked: tuple[float, float]) -> tuple[float, float]:

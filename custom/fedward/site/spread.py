@@ -5,6 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 from fedward.core.files import write_text
 from fedward.core.intervals import LEAST_PATIENTS, Moments, moments_of
 from fedward.core.messages import Request, Spread, Test
@@ -26,13 +28,7 @@ def _path(work: Workload, run: str, suffix: str = "safetensors") -> Path:
 
 
 def keep(work: Workload, run: str, scores: PatientScores) -> None:
-    scores.save(path := _path(work, run))
-    _unpin(path)
-
-
-def _unpin(path: Path) -> None:
-    for pin in path.parent.glob(f"{path.stem}.*.pool"):
-        pin.unlink(missing_ok=True)
+    scores.save(_path(work, run))
 
 
 def forget_old_and_departed(work: Workload) -> None:
@@ -43,7 +39,6 @@ def forget_old_and_departed(work: Workload) -> None:
             is_old = time.time() - path.stat().st_mtime > KEPT_DAYS * 86_400
             if is_old or not present.issuperset(json.loads(read_note(path))["patients"]):
                 path.unlink()
-                _unpin(path)
 
 
 def spread(request: Request, work: Workload) -> Spread:
@@ -72,7 +67,7 @@ def spread(request: Request, work: Workload) -> Spread:
 
 
 def _is_its_pool(work: Workload, role: str, test: Test, scores: PatientScores) -> bool:
-    """A test has one pool in each role, which holds this site's sums. Trying others could tell patients apart."""
+    """Whether this is the run's one pool in that role, however often it is tested. Others could tell patients apart."""
     for name, own in scores.total.items():
         if (
             name not in test.pooled
@@ -81,6 +76,7 @@ def _is_its_pool(work: Workload, role: str, test: Test, scores: PatientScores) -
         ):
             return False
     pin, given = _path(work, test.run, f"{role}.pool"), digest(test.model_dump())
-    if not pin.exists():
-        write_text(pin, given)
+    with FileLock(_folder(work) / "pools.lock"):
+        if not pin.exists():
+            write_text(pin, given)
     return pin.read_text() == given

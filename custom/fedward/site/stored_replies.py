@@ -1,6 +1,7 @@
 """Private replies that were already paid for, so that a repeated request costs nothing and reveals nothing new."""
 
 import hashlib
+import json
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
+from fedward.core.job import Job
 from fedward.core.messages import REPLY, Reply, Request
 from fedward.core.tensor_files import read_tensors, write_tensors
 
@@ -16,10 +18,11 @@ KEPT_DAYS = 30
 
 
 class StoredReplies:
-    """Losing one is safe: its request is then answered, and charged, again."""
+    """One request's place in the store. Losing a reply is safe: its request is charged again, within the plan."""
 
-    def __init__(self, folder: Path, request: Request) -> None:
-        digest = hashlib.sha256(request.model_dump_json(exclude={"seconds"}).encode())
+    def __init__(self, folder: Path, request: Request, job: Job) -> None:
+        asked = request.model_dump(mode="json", exclude={"seconds"}) | {"job": job.identity}
+        digest = hashlib.sha256(json.dumps(asked, sort_keys=True).encode())
         for name, array in sorted((request.weights or {}).items()):
             digest.update(name.encode() + array.tobytes())
         self._run = hashlib.sha256(request.run.encode()).hexdigest()[:16]

@@ -1,45 +1,49 @@
 """Computing a site's answer to a request, exactly or under a privacy plan."""
 
 import math
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 
-import numpy as np
 import torch
 from torch import nn
 
-from fedward.core.messages import Request, Result, Statistics, Summary, Weights, pool
+from fedward.core.messages import Request, Result, Summary, Weights
 from fedward.core.seeds import derive_seed
 from fedward.privacy import mechanisms
 from fedward.privacy.plan import Plan
-from fedward.site import local_layers, spread
+from fedward.site import local_layers
 from fedward.site.hardware import choose_device, place
-from fedward.site.patient_scores import PatientScores
-from fedward.site.private_statistics import private_scores, private_summary
-from fedward.site.scoring import score_each
+from fedward.site.private_statistics import private_summary
+from fedward.site.released_scores import released_scores
+from fedward.site.small_groups import fewest_patients_in_a_class
 from fedward.site.splits import Side
 from fedward.site.training import learning_rates, train_round
 from fedward.site.workload import Workload
 from fedward.tasks import get_task
-from fedward.tasks.base import CENTRE
-from fedward.tasks.data import Record
 from fedward.tasks.weights import get_weights, normalisation_names, set_weights
 
 Check = Callable[[], None]
 
 
+def bare_summary(work: Workload) -> Summary:
+    """A summary that tells nothing of any patient."""
+    return Summary(columns=work.columns, synthetic=work.placement.source.synthetic, quick=work.placement.quick)
+
+
 def summarize(work: Workload) -> Summary:
+    """The counts and statistics that the server needs before the first round."""
     job, plan, training = work.job, work.plan, work.parts["train"]
-    summary = Summary(columns=work.columns, synthetic=work.placement.source.synthetic, quick=work.placement.quick)
+    task, least = get_task(job.task), work.placement.least_patients
+    has_small_class = least > 0 and fewest_patients_in_a_class(training) < least
     samples: dict[Side, int]
     if plan is None:
         samples = {side: sum(record.samples for record in records) for side, records in work.parts.items()}
-        return summary.model_copy(
-            update={"samples": samples, "statistics": get_task(job.task).summarize(training, job)}
-        )
+        statistics = task.summarize(training, job)
+        if has_small_class:
+            statistics.pop("classes", None)
+        return bare_summary(work).model_copy(update={"samples": samples, "statistics": statistics})
     if (noise := plan.noise_for("summary")) is None:
-        return summary
+        return bare_summary(work)
     statistics = private_summary(training, job, work.columns, plan.unit, noise)
     # A count that is mostly noise must not starve a site of weight, or shrink its divisor to nothing.
     units = max(statistics["units"].item(), math.sqrt(statistics["variance"].item()), 1)
@@ -49,7 +53,9 @@ def summarize(work: Workload) -> Summary:
         "validation": math.ceil(whole * job.validation_fraction),
         "test": math.ceil(whole * job.test_fraction),
     }
-    return summary.model_copy(update={"samples": samples, "statistics": statistics})
+    return bare_summary(work).model_copy(
+        update={"samples": samples, "statistics": {} if has_small_class else statistics}
+    )
 
 
 def work_on(name: str, request: Request, weights: Weights, work: Workload, check: Check) -> Result:
@@ -60,7 +66,7 @@ def work_on(name: str, request: Request, weights: Weights, work: Workload, check
     set_weights(model, whole)
     if job.local_norm and request.is_final:
         local_layers.write_own_model(work, request, whole)
-    scores = _score(name, request, work.records(request.score), work, model, check) if request.score else None
+    scores = released_scores(name, request, work, model, check) if request.score else None
     if not request.train:
         return Result(scores=scores)
     if work.feed is None and work.parts["train"]:
@@ -94,43 +100,6 @@ def _dp_sgd(
     train_private_round(task, model, work.feed, rows, work.job, plan, request.round, request.units, check, label)
     trained = get_weights(model)
     return {**weights, **{name: trained[name] for name in learning_rates(model, work.job)}}  # buffers go back untouched
-
-
-def _score(
-    name: str, request: Request, records: Sequence[Record], work: Workload, model: nn.Module, check: Check
-) -> Statistics:
-    job, task, label = work.job, get_task(work.job.task), f"{name}: scoring {request.score} data"
-    each = score_each(records, job, model, None if work.plan else request.threshold, label, check)
-    if work.plan:
-        noise = work.plan.noise_for("test" if request.is_final else "validation")
-        return task.blank_scores() if noise is None else private_scores(records, each, job, work.plan.unit, noise)
-    total, covered, least = task.blank_scores(), set[tuple[str, int, str]](), work.placement.least_patients
-    # Counted on each side apart, since the scores of all less those of two sides are the third's.
-    sides = {id(record): side for side, own in work.parts.items() for record in own} if least else {}
-
-    def cover(record: Record, strata: np.ndarray) -> None:
-        covered.update((sides[id(record)], stratum, record.keys[0]) for stratum in strata)
-
-    def summed() -> Iterator[Statistics]:
-        nonlocal total
-        for index, scores in enumerate(each):
-            total = pool([total, scores])
-            if least and index < len(records):
-                cover(records[index], np.flatnonzero(scores["samples"]))
-            yield scores
-
-    scored, by_patient = summed(), None
-    if request.is_final:
-        by_patient = PatientScores.of(task, records, scored, CENTRE if request.threshold is None else request.threshold)
-    elif records and (validator := work.validator or task.validator(records, job, model)):
-        work.validator, total, scored = validator, total | torch.no_grad()(validator)(model.eval()), iter(())
-        for record in records if least else ():
-            cover(record, np.unique(record.classes))
-    deque(scored, 0)
-    is_whole = min(Counter(own[:2] for own in covered).values(), default=math.inf) >= least
-    if by_patient:
-        spread.keep(work, request.run, by_patient if is_whole else by_patient.without_strata())
-    return total if is_whole else task.without_strata(total)
 
 
 @lru_cache(maxsize=1)

@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Literal
 
 from fedward.core.job import Job
-from fedward.core.messages import FailureCode
 from fedward.core.progress import log
-from fedward.privacy.accounting import epsilon
 from fedward.privacy.ledger import Ledger
 from fedward.privacy.plan import Plan, plan_for
-from fedward.privacy.policy import MOST_MEANINGFUL_EPSILON, Policy
+from fedward.privacy.policy import Policy
+from fedward.site.admission import (
+    check_data,
+    has_meaningful_noise,
+    min_patients,
+    noise_hides_patients,
+    with_default_labelling,
+)
 from fedward.site.datasets import dataset_folder, open_dataset
 from fedward.site.hardware import share_of_cores
 from fedward.site.home import Home
@@ -20,7 +25,7 @@ from fedward.site.settings import SiteSettings, default_cache, read_site_setting
 from fedward.site.splits import Side, pinned_fractions, split_independently, split_records
 from fedward.site.units import count_patients
 from fedward.tasks.base import Feed, Validator
-from fedward.tasks.data import SYNTHETIC_MARKER, Record, Source
+from fedward.tasks.data import SYNTHETIC_MARKER, Dataset, Record, Source
 from fedward.tasks.synthetic import write_site
 
 
@@ -35,6 +40,7 @@ class Placement:
     quick: bool
     policy: Policy
     least_patients: int
+    """What covers fewer is withheld. It is 0 where the job's noise does that work."""
     simulated: bool
 
 
@@ -45,14 +51,9 @@ class Workload:
     placement: Placement
     parts: dict[Side, list[Record]]
     columns: tuple[str, ...]
-    has_patient_ids: bool
     state: Path
     feed: Feed | None = None
     validator: Validator | None = None
-
-    @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self.state, self.placement.source.name or self.job.task)
 
     @cached_property
     def job_json(self) -> str:
@@ -61,30 +62,30 @@ class Workload:
     def records(self, side: Side | Literal["all"]) -> list[Record]:
         return [record for records in self.parts.values() for record in records] if side == "all" else self.parts[side]
 
-    def refusal(self) -> FailureCode | None:
-        plan, least = self.plan, self.placement.least_patients
-        if plan and plan.unit == "patient" and not self.has_patient_ids:
-            return "no_ids"
-        if not least:
-            return None
-        if plan and epsilon(plan.whole_run, plan.unit, self.placement.policy.delta) <= MOST_MEANINGFUL_EPSILON:
-            # Counted over the whole site, so that no job can ask this of a part.
-            return "few_patients" if sum(map(count_patients, self.parts.values())) < least else None
-        if plan and (plan.unit != "site" or plan.statistics):
-            return "weak_privacy"
-        return "few_patients" if count_patients(self.parts["train"]) < least else None
+
+def ledger_of(job: Job, placement: Placement, home: Home) -> Ledger:
+    return Ledger(home.state, placement.source.name or job.task)
 
 
-def find_placement(name: str, home: Home, job: Job) -> Placement:
-    quick = home.simulated and not home.settings_file.exists()
-    settings = _stand_in_settings(name, home, job) if quick else read_site_settings(home.settings_file).for_site(name)
-    threads = settings.threads or share_of_cores(home.sites_at_once)
-    source, least = (
-        settings.source(job.task, home.settings_file.parent),
-        0 if home.simulated else settings.policy.least_patients,
+def site_settings(name: str, home: Home, job: Job) -> SiteSettings:
+    return (
+        _stand_in_settings(name, home, job) if home.is_quick else read_site_settings(home.settings_file).for_site(name)
     )
-    cache = cache_folder(settings, home)
-    return Placement(source, cache, threads, settings.device, quick, settings.policy, least, home.simulated)
+
+
+def find_placement(settings: SiteSettings, home: Home, job: Job) -> Placement:
+    policy = settings.policy
+    least = min_patients(policy, home)
+    return Placement(
+        source=settings.source(job.task, home.settings_file.parent),
+        cache=cache_folder(settings, home),
+        threads=settings.threads or share_of_cores(home.sites_at_once),
+        device=settings.device,
+        quick=home.is_quick,
+        policy=policy,
+        least_patients=0 if not least or noise_hides_patients(plan_for(job), policy) else least,
+        simulated=home.simulated,
+    )
 
 
 def cache_folder(settings: SiteSettings, home: Home) -> Path:
@@ -102,33 +103,54 @@ def _stand_in_settings(name: str, home: Home, job: Job) -> SiteSettings:
     return SiteSettings(data={job.task: str(data)}, cache=home.state / "cache")
 
 
-def load_workload(name: str, home: Home, job: Job, placement: Placement, check: Callable[[], None]) -> Workload:
-    job = job.quickened() if placement.quick else job
-    dataset = open_dataset(job, placement.source, name, placement.cache, placement.threads, check)
-    if home.simulated or not job.privacy:  # a job's labelling can empty a data set, so a private site does not tell
+def prepare_data(name: str, home: Home, job: Job, placement: Placement, check: Callable[[], None]) -> Dataset:
+    """Read and decode a job's data, or decline it. Nothing is pinned."""
+
+    def opened(labelled_as: Job) -> Dataset:
+        return open_dataset(labelled_as, placement.source, name, placement.cache, placement.threads, check)
+
+    # A real site judges its data under the default labelling, so that no job can steer the verdict.
+    neutral = job if home.simulated else with_default_labelling(job)
+    dataset = opened(neutral)
+    if home.simulated or not job.privacy:
         dataset.require_samples(placement.source)
+    check_data(dataset, plan_for(job), placement.policy, home)
+    return dataset if neutral == job else opened(job)
+
+
+def split_data(name: str, home: Home, job: Job, placement: Placement, dataset: Dataset) -> Workload:
+    """Split prepared data. At a real site the first job pins the fractions."""
     if home.simulated:
         parts = simulated_split(dataset.records, job, placement.cache, placement.source)
     else:
-        folder = home.state / "splits" / job.task
-        fractions = pinned_fractions(folder, (job.validation_fraction, job.test_fraction))
-        parts = _split(dataset.records, job, home.secret(), fractions, folder, placement.least_patients)
+        parts = _lasting_split(dataset.records, job, placement, home)
     if left_out := len(dataset.records) - sum(map(len, parts.values())):
         log.warning("%s leaves out %d records that would tie two sides of its split together.", name, left_out)
-    if not job.privacy:
-        parts = {side: own if count_patients(own) >= placement.least_patients else [] for side, own in parts.items()}
-    has_ids = all(record.patient is not None for record in dataset.records)
-    return Workload(job, plan_for(job), placement, parts, dataset.columns, has_ids, home.state)
+    parts = {side: part if count_patients(part) >= placement.least_patients else [] for side, part in parts.items()}
+    return Workload(job, plan_for(job), placement, parts, dataset.columns, home.state)
 
 
 def simulated_split(records: Sequence[Record], job: Job, cache: Path, source: Source) -> dict[Side, list[Record]]:
-    fractions, folder = (job.validation_fraction, job.test_fraction), dataset_folder(cache, job.task, source)
-    return _split(records, job, f"seed:{job.seed}".encode(), fractions, folder, 1)
-
-
-def _split(
-    records: Sequence[Record], job: Job, secret: bytes, fractions: tuple[float, float], folder: Path, least: int
-) -> dict[Side, list[Record]]:
+    secret = f"seed:{job.seed}".encode()
     if job.privacy:
-        return split_independently(records, secret, *fractions)
-    return split_records(records, secret, *fractions, folder, max(least, 1))
+        return split_independently(records, secret, job.validation_fraction, job.test_fraction)
+    folder = dataset_folder(cache, job.task, source)
+    return split_records(records, secret, job.validation_fraction, job.test_fraction, folder)
+
+
+def _lasting_split(records: Sequence[Record], job: Job, placement: Placement, home: Home) -> dict[Side, list[Record]]:
+    """The one split that all of a real site's jobs share. Two that differed by a patient would show that patient.
+
+    Short sides are filled only until the first private job, since filling lets one patient move another.
+    """
+    folder = home.state / "splits" / job.task
+    fractions = pinned_fractions(folder, (job.validation_fraction, job.test_fraction))
+    plan, policy = plan_for(job), placement.policy
+    marker = folder / "by-id-alone"
+    if plan or policy.unit or any(charge.unit for charge in ledger_of(job, placement, home).charges()):
+        marker.touch()
+    # Under `site` it does not matter who moves whom. With little noise, such a job is split just as a plain one.
+    if plan and (plan.unit != "site" or has_meaningful_noise(plan, policy)):
+        return split_independently(records, home.secret(), *fractions, folder)
+    least = max(placement.least_patients, 1)
+    return split_records(records, home.secret(), *fractions, folder, least, by_id_alone=marker.exists())

@@ -47,15 +47,10 @@ def _adaptive(
 
 
 def server_optimizer(job: Job) -> ServerOptimizer:
-    """FedProx differs from FedAvg only at the sites.
-
-    Small updates are scaled by server_lr / (2 tau). The default makes that 1, as in FedAvg, and up to 3 under
-    momentum, which would otherwise take tens of rounds to build up.
-    """
-    if job.strategy in ("fedavg", "fedprox"):
+    """The job's step at the server. FedProx differs from FedAvg only at the sites."""
+    job = job.resolved()
+    if job.server_lr is None or job.beta1 is None:
         return fedavg()
-    beta1 = job.beta1 if job.beta1 is not None else 0.0 if job.strategy == "fedadagrad" else job.MOMENTUM
-    lr = job.server_lr or float(np.interp(beta1, (0, 0.3, 0.9), (2, 3, 6))) * job.tau
     if job.strategy == "fedadagrad":
-        return fedadagrad(lr, job.tau, beta1)
-    return {"fedadam": fedadam, "fedyogi": fedyogi}[job.strategy](lr, job.tau, beta1, job.beta2)
+        return fedadagrad(job.server_lr, job.tau, job.beta1)
+    return {"fedadam": fedadam, "fedyogi": fedyogi}[job.strategy](job.server_lr, job.tau, job.beta1, job.beta2)

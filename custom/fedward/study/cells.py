@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from fedward.core.errors import UserError
-from fedward.core.job import Job
+from fedward.core.job import STRATEGY_KEYS, Job
 from fedward.core.settings import key_name
 from fedward.study.cohort import Layout
 from fedward.study.spec import Arm, Spec
@@ -16,8 +16,6 @@ from fedward.tasks import parse_job
 from fedward.tasks.cache import digest
 
 MOST_CELLS = 100_000
-_ADAPTIVE = ("fedadam", "fedadagrad", "fedyogi")
-_ONLY_FOR = {"mu": ("fedprox",), "tau": _ADAPTIVE, "server_lr": _ADAPTIVE, "beta1": _ADAPTIVE, "beta2": _ADAPTIVE[::2]}
 
 
 class Contender(NamedTuple):
@@ -83,7 +81,7 @@ def list_cells(spec: Spec, data: str, trainers: Callable[[Layout, int], Sequence
 
 
 def _axes(grid: Mapping[str, list[Any]], strategy: str) -> dict[str, list[Any]]:
-    return {key: values for key, values in grid.items() if strategy in _ONLY_FOR.get(key, (strategy,))}
+    return {key: values for key, values in grid.items() if strategy in STRATEGY_KEYS.get(key, (strategy,))}
 
 
 def _contenders(spec: Spec, fold: int, trainers: Callable[[Layout, int], Sequence[str]]) -> Iterator[Contender]:

@@ -3,23 +3,25 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from fedward.core.job import Job
-from fedward.core.messages import Failure, Reply, Request, Summary
+from fedward.core.messages import Reply, Request, Summary
+from fedward.core.scratch import scratch_folder
 from fedward.privacy.plan import plan_for
 from fedward.privacy.policy import Policy
 from fedward.report.run_folder import RunFolder, collect_site_models
 from fedward.server.history import History
 from fedward.server.inbox import Inbox
 from fedward.server.loop import RoundLoop
+from fedward.server.resuming import resumable
+from fedward.site.admission import check_data
 from fedward.site.hardware import share_of_cores
-from fedward.site.home import Home
+from fedward.site.home import Home, resumable_state
 from fedward.site.settings import FILE_NAME, SiteSettings, write_site_settings
 from fedward.site.site import Site
 from fedward.site.splits import SIDES, Side
 from fedward.site.workload import Placement, Workload
-from fedward.tasks.data import Record, Source
+from fedward.tasks.data import Dataset, Record, Source
 
 
 class LocalFederation:
@@ -33,7 +35,7 @@ class LocalFederation:
 
     def ask(self, inbox: Inbox) -> None:
         for name, request in inbox.requests.items():
-            inbox.accept(name, self.sites[name].answer(request) if name in self.sites else Failure(code="settings"))
+            inbox.accept(name, self.sites[name].answer(request))
         inbox.close()
 
     def states(self) -> dict[str, Path]:
@@ -59,9 +61,13 @@ class PreparedSite(Site):
     def _place(self, job: Job) -> Placement:
         return self._placement
 
-    def _load(self, job: Job, placement: Placement, check: Callable[[], None]) -> Workload:
-        has_ids = all(record.patient is not None for records in self._parts.values() for record in records)
-        return Workload(job, plan_for(job), placement, self._parts, self._columns, has_ids, self.home.state)
+    def _prepare(self, job: Job, placement: Placement, check: Callable[[], None]) -> Dataset:
+        dataset = Dataset([record for records in self._parts.values() for record in records], columns=self._columns)
+        check_data(dataset, plan_for(job), placement.policy, self.home)
+        return dataset
+
+    def _split(self, job: Job, placement: Placement, dataset: Dataset) -> Workload:
+        return Workload(job, plan_for(job), placement, self._parts, self._columns, self.home.state)
 
 
 @contextmanager
@@ -72,8 +78,7 @@ def prepared_federation(
     threads: int | None = None,
     device: str = "auto",
 ) -> Iterator[LocalFederation]:
-    with TemporaryDirectory(prefix="fedward-") as temporary:
-        root = Path(temporary)
+    with scratch_folder() as root:
         placement = Placement(source, root, threads or share_of_cores(), device, False, Policy(), 0, simulated=True)
         yield LocalFederation(
             [PreparedSite(name, root / str(n), placement, sites[name], columns) for n, name in enumerate(sites)]
@@ -81,13 +86,11 @@ def prepared_federation(
 
 
 def run_in_process(job: Job, settings: SiteSettings, out: Path, weights: Path | None = None) -> History:
-    with TemporaryDirectory(prefix="fedward-") as temporary:
-        file = Path(temporary) / FILE_NAME
+    with resumable(out, job, weights, settings.data_by_site) as checkpoint:
+        file = checkpoint.path.with_name(FILE_NAME)
         write_site_settings(file, settings)
-        homes = (Home(file, file.with_name(str(index)), simulated=True) for index in range(len(settings.sites)))
-        federation = LocalFederation(
-            [Site(name, home, job.name) for name, home in zip(settings.sites, homes, strict=True)]
-        )
-        history = RoundLoop(job, federation, RunFolder(out), weights).run()
+        homes = {name: Home(file, resumable_state(out, name), simulated=True) for name in settings.sites}
+        federation = LocalFederation([Site(name, home, job.name) for name, home in homes.items()])
+        history = RoundLoop(job, federation, RunFolder(out), weights, checkpoint).run()
         collect_site_models(federation.states(), history, out)
         return history

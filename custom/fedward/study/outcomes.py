@@ -48,7 +48,7 @@ class Outcome(BaseModel):
 
 def verdict_on(error: str) -> str | None:
     """None where the fault may be a machine's or a site's, so that the cell must run again once that is mended."""
-    if any(f"[{code}]" in error for code in CAUSES if code != "job"):
+    if any(f"[{code}]" in error for code in CAUSES if code not in ("job", "diverged")):
         return None
     return "diverged" if "not finite" in error or "diverged" in error else "failed"
 

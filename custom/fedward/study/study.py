@@ -1,7 +1,8 @@
 """A study from its file to its findings."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -54,6 +55,7 @@ _CUTS = {
 
 class Live(NamedTuple):
     sites: Sequence[str]
+    absent: Mapping[str, str]
     submit: Callable[[Job, Path | None, Path], History]
 
 
@@ -117,6 +119,7 @@ class Study:
             synthetic_data=any(outcome.synthetic_data for outcome in outcomes),
             has_patient_ids=all(record.patient is not None for record in records) if cohort else None,
             live=cohort is None,
+            absent=dict(self.live.absent) if self.live else {},
             settings=analysis.settings(),
             cells=analysis.cells(),
             winners=winners,
@@ -132,7 +135,9 @@ class Study:
         return self.weights if job.pretrained and get_task(job.task).backbone(job) else None
 
     def _submit(self, job: Job, folder: Path) -> History:
-        return cast(Live, self.live).submit(job, self.weights_for(job), folder)
+        """The run's name has the study's id in it, or a later study would be handed this one's results."""
+        named = job.resolved().changed({"run": f"{job.run}{(self.out / MARKER).read_text()}"})
+        return cast(Live, self.live).submit(named, self.weights_for(job), folder)
 
     def _prepare(self, cells: Sequence[Cell]) -> None:
         """Here, so that workers share the work, and a mistake shows before any training."""
@@ -155,7 +160,8 @@ def claiming(out: Path) -> Iterator[None]:
         require_unused(out)
     is_new = not out.exists()
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (out / MARKER).touch()
+    if not (out / MARKER).exists():
+        (out / MARKER).write_text(f"-{uuid.uuid4().hex[:8]}")
     try:
         with FileLock(out / ".lock", timeout=0):
             yield

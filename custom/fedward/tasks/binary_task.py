@@ -35,10 +35,14 @@ class BinaryTask(Task[JobType, SourceType, RecordType, ModelType]):
         pooled = pool(summary.statistics for summary in summaries.values())
         if job.privacy:  # these lead the bounded sums; where noise drowns them, the classes count alike
             return np.maximum(pooled["bounded"][:2], 0) + np.sqrt(pooled["variance"]) + 1e-9 if pooled else np.ones(2)
-        for count, name in zip(pooled["classes"], self.class_names, strict=True):
-            if count <= 0:
-                raise UserError(f"No site has {name} training data. `fedward data check` shows each site's classes.")
-        return pooled["classes"]
+        counts = pooled.get("classes", np.zeros(2))
+        if counts.all():
+            return counts
+        training = [summary for summary in summaries.values() if summary.samples and summary.samples["train"]]
+        if any("classes" not in summary.statistics for summary in training):
+            return np.ones(2)  # a site withholds its counts where a class covers too few patients
+        missing = self.class_names[int(counts.argmin())]
+        raise UserError(f"No site has {missing} training data. `fedward data check` shows each site's classes.")
 
     def choose_threshold(self, validation: Statistics) -> float:
         return binary.best_threshold(validation, self.threshold_goal)

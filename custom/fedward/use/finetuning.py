@@ -19,7 +19,7 @@ from fedward.site.home import is_kit, kit_home
 from fedward.site.settings import default_cache, read_source
 from fedward.site.splits import SIDES, Side
 from fedward.site.units import count_patients
-from fedward.site.workload import find_placement, load_workload, simulated_split
+from fedward.site.workload import find_placement, simulated_split, site_settings, split_data
 from fedward.study.engine import prepared_federation
 from fedward.tasks.data import Record, Source
 
@@ -41,7 +41,7 @@ def gentler(job: Job) -> Job:
     alone = {"strategy": "fedavg", "privacy": None, "local_norm": False, "sites": None, "quorum": None, "run": None}
     return job.changed(
         alone | {"rounds": min(job.rounds, ROUNDS), "lr": LR_FACTOR * job.lr, "baseline": {}, "quick": {}}
-    )
+    ).resolved()
 
 
 def finetune(job: Job, model: Path, data: Path, out: Path, patient: str | None) -> History:
@@ -64,7 +64,7 @@ def finetune(job: Job, model: Path, data: Path, out: Path, patient: str | None) 
 def _split(job: Job, data: Path, patient: str | None) -> Split:
     if is_kit(data):
         home = kit_home(data)
-        placement = find_placement(THIS_SITE, home, job)
+        placement = find_placement(site_settings(THIS_SITE, home, job), home, job)
         source = placement.source
     else:
         home, source = None, read_source(job.task, data)
@@ -73,7 +73,7 @@ def _split(job: Job, data: Path, patient: str | None) -> Split:
     if count_patients(records) < len(SIDES):
         return Split(source, dataset.columns, *split_in_time(records))
     if home:
-        parts = load_workload(THIS_SITE, home, job, placement, lambda: None).parts
+        parts = split_data(THIS_SITE, home, job, placement, dataset).parts
         return Split(source, dataset.columns, parts, "The held-out patients are those that this site tests on.")
     note = "The held-out patients are a simulation's with this seed. If the model has met them, both figures flatter."
     return Split(source, dataset.columns, simulated_split(records, job, default_cache(), source), note)

@@ -78,7 +78,7 @@ class FedwardBuilder(Builder):
     def _build_admin(self, admin: Participant, min_sites: int, project: Project, ctx: ProvisionContext) -> None:
         for name in built_in_jobs():
             try:
-                export_job(find_job(name)[0], Path(ctx.get_transfer_dir(admin), name), min_sites=min_sites)
+                export_job(find_job(name)[0], Path(ctx.get_transfer_dir(admin), name))
             except UserError as error:
                 log.warning("%s's kit has no %s. %s", admin.name, name, error)
         _render("admin.md", Path(ctx.get_ws_dir(admin), "README.md"), name=admin.name, project=project.name)

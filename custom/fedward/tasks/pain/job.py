@@ -21,6 +21,7 @@ class PainJob(Job):
 
     MODELS = ("cnn", "resnet50", "convnext")
     INHERITED = (*Job.INHERITED, "backbone", "image_size")
+    LABELLING = ("pain_above_pspi", "biovid_no_pain", "biovid_pain", "biovid_frames", "biovid_exclusions")
 
     task: Annotated[Literal["pain"], AnyCase] = default("task", "pain")
     model: Annotated[str, AnyCase] = default("model", "cnn")

@@ -37,8 +37,8 @@ class SeizureNetwork(nn.Module):
 
 
 def mean_and_deviation(moments: Statistics) -> tuple[np.ndarray, np.ndarray]:
-    mean = moments["sum"] / moments["classes"].sum()
-    deviation = np.sqrt(np.maximum(moments["squares"] / moments["classes"].sum() - mean**2, 0))
+    mean = moments["sum"] / moments["rows"]
+    deviation = np.sqrt(np.maximum(moments["squares"] / moments["rows"] - mean**2, 0))
     return mean, np.where(deviation <= 1e-6 * np.abs(mean), 1, deviation)
 
 
@@ -46,6 +46,7 @@ def row_moments(features: np.ndarray, labels: np.ndarray, compress: bool) -> Sta
     values = (np.arcsinh(features) if compress else features).astype(np.float64)
     return {
         "classes": np.bincount(labels, minlength=2),
+        "rows": np.array([len(labels)]),
         "sum": values.sum(0),
         "squares": np.einsum("ij,ij->j", values, values),
     }

@@ -46,7 +46,7 @@ local_norm: false
 sites: null
 # The share of sites that train in each round.
 site_fraction: 1.0
-# The fewest sites to go on with; null is all at the start, then a majority.
+# The fewest sites to go on with; null is all that connect, then a majority.
 quorum: null
 # Seconds that a site has for a round or for the test.
 deadline: 7200.0
@@ -60,7 +60,7 @@ validation_fraction: 0.15
 test_fraction: 0.15
 # Differential privacy; change its keys as privacy.KEY.
 privacy: null
-# Names the server's checkpoint; null is the job's name.
+# Names the run at the server; null is the job's name.
 run: null
 # For each site, an earlier run to compare the test with.
 baseline: {}
