@@ -44,6 +44,12 @@ def pain_sites(tmp_path_factory):
 
 
 @pytest.fixture
+def unpadded(monkeypatch):
+    """Provisioned sites then answer private requests at once."""
+    monkeypatch.setattr("fedward.site.site.padding", lambda seconds: 0)
+
+
+@pytest.fixture
 def fedward(monkeypatch, capsys):
     """Runs the command line in this process, and returns its exit status, output and errors."""
 

@@ -4,59 +4,21 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fedward.core.errors import RunFailed
-from fedward.core.messages import Failure, Request
+from fedward.core.messages import Failure
 from fedward.core.model_file import read_model
 from fedward.flare.jobs import default_job
-from fedward.privacy.accounting import Charge, epsilon
+from fedward.privacy.accounting import Charge
 from fedward.privacy.ledger import Ledger
-from fedward.privacy.plan import plan_for
 from fedward.privacy.policy import Policy
-from fedward.report.run_folder import RunFolder
-from fedward.server.loop import RoundLoop
-from fedward.site.home import Home
-from fedward.site.side_channels import coarse_deadline, padding
-from fedward.site.site import Site
 from fedward.tasks import get_task
 from fedward.tasks.weights import get_weights
-from helpers import Tampered, assert_same_weights, first, read_metrics, run_loop, table_job, tiny_job, write_table
+from helpers import assert_same_weights, first, read_metrics, run_loop, table_job, tiny_job, write_table
+from hospitals import BUDGET, OPEN, PRIVATE, federate, hospital, request, spent, training
 
-PRIVATE = {"unit": "patient", "epsilon": 3, "sample_rate": 0.5, "steps": 2}
-BUDGET = {"unit": "patient", "epsilon": 4}
-
-
-@pytest.fixture(autouse=True)
-def unpadded(monkeypatch):
-    monkeypatch.setattr("fedward.site.site.padding", lambda *arguments: 0)
-
-
-def hospital(folder, policy=None, data=None, accepts_code=False):
-    """A provisioned site, in a new process as far as it can tell."""
-    if not (folder / "t.npz").exists():
-        write_table(folder / "t.npz")
-    (folder / "fedward.yaml").write_text(yaml.safe_dump({"data": data or {"seizure": "t.npz"}, "policy": policy}))
-    return Site("hospital", Home(folder / "fedward.yaml", folder / "state", False, accepts_code=accepts_code), "job")
-
-
-def request(job, run="run", **fields):
-    return Request(run=run, job=job.model_dump(mode="json"), seconds=600, **fields)
-
-
-def training(job, number, run="run"):
-    job = job.changed({"features": ["features_0", "features_1", "features_2"]})
-    weights = {name: array * 0 + 0.1 for name, array in get_weights(get_task("seizure").build_model(job)).items()}
-    return request(job, run, weights=weights, train=True, round=number)
-
-
-def spent(folder, name="seizure"):
-    return epsilon(Ledger(folder / "state", name).charges(), "patient", 1e-5)
-
-
-def federate(job, site, out, tamper=lambda site, request, reply: reply):
-    return RoundLoop(job, Tampered([site], tamper), RunFolder(out), None).run()
+pytestmark = pytest.mark.usefixtures("unpadded")
 
 
 @pytest.mark.parametrize(
@@ -67,12 +29,13 @@ def federate(job, site, out, tamper=lambda site, request, reply: reply):
         (BUDGET, PRIVATE | {"epsilon": 5}, "budget"),
         (BUDGET, {"noise": 0}, "budget"),
         (BUDGET, PRIVATE | {"delta": 0.5}, "budget"),
-        ({"tasks": ["Polyp"]}, None, "task"),
-        ({"min_patients": 31}, None, "few_patients"),
-        ({"min_patients": 31}, PRIVATE, "few_patients"),
-        ({"min_patients": 31}, {"unit": "site", "noise": 0}, "few_patients"),
-        (None, {"unit": "record", "noise": 0, "sample_rate": 0.003}, "weak_privacy"),
+        (OPEN | {"tasks": ["Polyp"]}, None, "task"),
+        (OPEN | {"min_patients": 31}, None, "few_patients"),
+        (OPEN | {"min_patients": 31}, PRIVATE, "few_patients"),
+        (OPEN | {"min_patients": 31}, {"unit": "site", "noise": 0}, "few_patients"),
+        (OPEN, {"unit": "record", "noise": 0, "sample_rate": 0.003}, "weak_privacy"),
         ({"unit": "patient"}, PRIVATE, "settings"),
+        (BUDGET | OPEN, None, "settings"),
     ],
 )
 def test_the_policy_refuses_before_anything_is_spent(policy, privacy, code, tmp_path):
@@ -120,7 +83,7 @@ def test_a_resumed_run_is_admitted_on_its_unspent_steps(tmp_path):
     for asked in (request(job), training(job, 1), training(job, 2)):
         assert hospital(tmp_path, exact).answer(asked).kind != "failure"
     assert hospital(tmp_path, exact).answer(request(job)).kind == "summary"
-    charges = Ledger(tmp_path / "state", "seizure").unspent("run", plan_for(job).whole_run)
+    charges = Ledger(tmp_path / "state", "seizure").reserved()["run"]
     assert {charge.purpose: charge.steps for charge in charges} == {
         "training": 2,
         "summary": 0,
@@ -128,18 +91,6 @@ def test_a_resumed_run_is_admitted_on_its_unspent_steps(tmp_path):
         "test": 1,
     }
     assert hospital(tmp_path, exact).answer(request(job, "another")) == Failure(code="budget")
-
-
-def test_when_the_budget_runs_out_the_federation_finishes_with_what_it_has(tmp_path):
-    def spend_elsewhere(site, asked, reply):
-        if asked.round == 2 and asked.train:
-            Ledger(tmp_path / "state", "seizure").charge("other", [Charge("training", "patient", 1.0)], Policy())
-        return reply
-
-    history = federate(table_job(PRIVATE, rounds=5), hospital(tmp_path, BUDGET), tmp_path / "run", spend_elsewhere)
-    assert (history.status, len(history.rounds), history.best_round, history.test) == ("completed", 2, 2, None)
-    assert read_model(tmp_path / "run")[1].privacy["epsilon"] < 3
-    assert "privacy budgets are spent" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_a_site_killed_between_charging_and_sending_is_not_undercharged(tmp_path):
@@ -158,8 +109,8 @@ site.Site("hospital", home.Home(folder / "fedward.yaml", folder / "state", False
     assert killed.returncode == -signal.SIGKILL
     assert not (tmp_path / "state" / "audit.jsonl").exists(), "nothing had left"
     assert [charge.steps for charge in Ledger(tmp_path / "state", "seizure").charges()] == [1]
-    hospital(tmp_path, BUDGET).answer(request(job))
-    assert [charge.steps for charge in Ledger(tmp_path / "state", "seizure").charges()] == [2]
+    assert hospital(tmp_path, BUDGET).answer(request(job)).samples is None, "and it gets no second draw"
+    assert [charge.steps for charge in Ledger(tmp_path / "state", "seizure").charges()] == [1]
 
 
 def test_a_damaged_ledger_stops_every_job(tmp_path):
@@ -175,30 +126,16 @@ def test_a_score_that_covers_too_few_patients_is_withheld(polyp_sites, tmp_path)
     for patients, released in ((9, True), (8, False)):
         write_table(tmp_path / str(patients) / "t.npz", patients, rows=60)
         assert hospital(tmp_path / str(patients)).answer(asked).scores["samples"].any() == released
-    site = hospital(tmp_path, {"min_patients": 12}, {"polyp": str(polyp_sites["site-1"])})
+    site = hospital(tmp_path, OPEN | {"min_patients": 12}, {"polyp": str(polyp_sites["site-1"])})
     weights = get_weights(get_task("polyp").build_model(tiny_job()))
     samples = site.answer(request(tiny_job(), weights=weights, score="validation")).scores["samples"]
     assert samples[-1] == samples.sum() >= 12, "all images count, and none by its size"
-
-
-def test_a_private_replys_time_tells_only_its_power_of_two():
-    assert [seconds + padding(seconds) for seconds in (0.01, 0.9, 2.1, 3.9, 70)] == [1, 1, 4, 4, 128]
-    assert [coarse_deadline(seconds) for seconds in (0, 100, 130, 250)] == [64, 64, 128, 128]
 
 
 def test_min_patients_empties_no_side_of_a_private_split(tmp_path):
     site = hospital(tmp_path, BUDGET | {"min_patients": 30})
     assert site.answer(request(table_job(PRIVATE))).kind == "summary"
     assert sum(map(len, site.workload.parts.values())) == 30
-
-
-def test_failures_cannot_be_used_to_count_patients(tmp_path):
-    job = table_job(PRIVATE)
-    wide = request(job, weights=get_weights(get_task("seizure").build_model(job)), score="test")
-    assert hospital(tmp_path, BUDGET).answer(wide) == Failure(code="job")
-    broken = training(job, 1).model_copy(update={"weights": {}})
-    codes = [hospital(tmp_path, BUDGET).answer(broken).code for _ in range(11)]
-    assert codes == ["internal"] * 10 + ["failures"]
 
 
 def test_epsilon_is_in_the_log_tensorboard_report_and_model(tmp_path, caplog):

@@ -12,11 +12,11 @@ JOB = table_job(strategy="fedyogi", rounds=5)
 def attempt(tmp_path):
     tables = {name: write_table(tmp_path / f"{name}.npz", seed=seed) for seed, name in enumerate("abc")}
 
-    def run(name, job=JOB, fails_at=None, sites="abc", submission=None, store="run"):
+    def run(name, job=JOB, fails_at=None, sites="abc", store="run"):
         def tamper(site, request, reply):
             return None if (request.round, request.score) == fails_at else reply
 
-        checkpoint = Checkpoint(tmp_path / f"{store}.safetensors", job, submission=submission)
+        checkpoint = Checkpoint(tmp_path / f"{store}.safetensors", job)
         return run_loop(job, {site: tables[site] for site in sites}, tmp_path / name, tamper, checkpoint=checkpoint)
 
     return run
@@ -49,12 +49,19 @@ def test_a_changed_job_is_refused_and_the_checkpoint_stays(attempt, tmp_path):
         attempt("third")
 
 
-def test_only_its_own_submission_gets_a_completed_run_back(attempt):
-    done = attempt("first", submission="one")
-    again = attempt("second", submission="one")
-    assert not any(request.train for asked in again.federation.asked for request in asked.values())
-    assert again.history.test == done.history.test
-    assert attempt("third", JOB.changed({"rounds": 1})).history.resumed_after == []
+def test_the_same_job_gets_a_completed_run_back_and_another_takes_its_name(attempt):
+    done, again = attempt("first"), attempt("second", JOB.changed({"deadline": 99}))
+    assert (again.federation.asked, again.history.run, again.history.test) == ([], done.history.run, done.history.test)
+    other = attempt("third", JOB.changed({"rounds": 1})).history
+    assert (other.run != done.history.run, other.resumed_after, len(other.rounds)) == (True, [], 1)
+
+
+def test_a_run_keeps_the_settings_that_it_began_with(attempt, monkeypatch):
+    whole = attempt("whole", store="other")
+    with pytest.raises(RunFailed):
+        attempt("first", fails_at=(3, "validation"))
+    monkeypatch.setattr(type(JOB), "MOMENTUM", 0.1)
+    assert_same_weights(last_weights(attempt("second")), last_weights(whole))
 
 
 def test_a_site_that_comes_later_is_taken_in(attempt):
