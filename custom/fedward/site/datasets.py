@@ -12,6 +12,7 @@ from fedward.tasks import get_task
 from fedward.tasks.cache import Cache, digest
 from fedward.tasks.data import Dataset, Source
 from fedward.tasks.manifest import MANIFEST_NAMES
+from fedward.tasks.withdrawal.reading import read_consenting
 
 
 def dataset_folder(root: Path, task: str, source: Source) -> Path:
@@ -28,12 +29,12 @@ def open_dataset(
     workers: int | None = None,
     check: Callable[[], None] = lambda: None,
 ) -> Dataset:
+    """Read a data set without its withdrawn patients. Every command that takes labelled data comes through here."""
     folder = dataset_folder(cache or default_cache(), job.task, source)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return get_task(job.task).read(
-            source, job, Cache(folder, workers or share_of_cores(), check, f"{name}: preparing data")
-        )
+        decoded = Cache(folder, workers or share_of_cores(), check, f"{name}: preparing data")
+        return read_consenting(get_task(job.task), source, job, decoded)
     except PermissionError as error:
         raise UserError(f"No permission to use {error.filename}. Grant it to this user.") from error
 

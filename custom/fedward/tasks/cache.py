@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from fedward.core.errors import UserError, some_of
 from fedward.core.files import replacing
 from fedward.core.progress import tracked
+from fedward.tasks.snapshot import active_snapshot
 
 FORMAT = 1
 
@@ -79,23 +80,35 @@ class Cache:
         decode: Callable[[Item], Decoded],
         recipe: Mapping[str, Any],
         unused: Sequence[Decodable] = (),
+        optional: Callable[[Item], bool] = lambda item: False,
     ) -> list[Entry]:
         """Each item's entry. `recipe` holds every setting that `decode` depends on. All faults are raised together.
 
-        `unused` items are part of the data too, so another job's entries for their files stay.
+        `unused` items are part of the data too, so another job's entries for their files stay. An `optional` item
+        that cannot be decoded raises nothing: its entry has no file, and only the fact `fault`. Every item that a job's
+        settings can choose or break must be optional, or a site's refusals would tell where its data is damaged.
         """
+        every: list[Decodable] = [*items, *unused]
+        active_snapshot().watch(file for item in every for file in item.files)
         shelf = self.folder / digest([FORMAT, recipe])
         paths = [shelf / f"{_state_of_files(item)}-{digest(repr(item))}.safetensors" for item in items]
-        self._forget_all_but({path.name.partition("-")[0] for path in paths} | set(map(_state_of_files, unused)))
+        self._forget_all_but(set(map(_state_in_name, paths)) | set(map(_state_of_files, unused)))
         entries = {path: entry for path in paths if (entry := _open(path))}
         missing = {path: item for path, item in zip(paths, items, strict=True) if path not in entries}
 
         def store(path: Path) -> Entry | UserError:
             self.check()
             try:
-                return _write(path, decode(missing[path]))
-            except UserError as error:
-                return UserError(str(error))  # without the traceback, which holds the decoded data
+                decoded = decode(missing[path])
+            except MemoryError:
+                raise
+            except Exception as error:  # each library fails in its own way
+                if optional(missing[path]):
+                    return Entry(path, {"fault": f"cannot be decoded ({' '.join(str(error).split()):.300})"})
+                if isinstance(error, UserError):
+                    return UserError(str(error))  # without the traceback, which holds the decoded data
+                raise
+            return _write(path, decoded)
 
         faults = []
         with ThreadPoolExecutor(self.workers) as pool:
@@ -108,10 +121,34 @@ class Cache:
             raise UserError(some_of(list(dict.fromkeys(faults)), most=10, separator="\n"))
         return [entries[path] for path in paths]
 
+    def forget(self, unwanted: Callable[[Entry], bool]) -> None:
+        """Delete the entries that are `unwanted`, under every recipe."""
+        for path in self.folder.glob("*/*.safetensors"):
+            if (entry := _open(path)) is None or unwanted(entry):
+                path.unlink(missing_ok=True)
+
+    def evict(self, entries: Sequence[Entry], needed: Sequence[Entry]) -> list[Entry]:
+        """Delete all that was decoded from the files of `entries`, under every recipe.
+
+        Return the `needed` entries. Those that came from the same files are now in memory.
+        """
+        if not (states := {_state_in_name(entry.path) for entry in entries}):
+            return list(needed)
+        doomed = {path for path in self.folder.rglob("*.safetensors") if _state_in_name(path) in states}
+        arrays = {path: load_file(path) for path in doomed & {entry.path for entry in needed}}
+        for path in doomed:
+            path.unlink(missing_ok=True)
+        return [
+            Excerpt(entry.path, entry.facts, arrays[entry.path])
+            if entry.path in arrays and not isinstance(entry, Excerpt)
+            else entry
+            for entry in needed
+        ]
+
     def _forget_all_but(self, states: set[str]) -> None:
         """What has left a site's data leaves its cache too, under every recipe."""
         for path in self.folder.glob("*/*.safetensors"):
-            if path.name.partition("-")[0] not in states:
+            if _state_in_name(path) not in states:
                 path.unlink(missing_ok=True)
 
 
@@ -135,6 +172,10 @@ def _state_of_files(item: Decodable) -> str:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     # The change time also gives away a file that was replaced with its modification time kept.
     return digest([(str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats])
+
+
+def _state_in_name(path: Path) -> str:
+    return path.name.partition("-")[0]
 
 
 def _open(path: Path) -> Entry | None:

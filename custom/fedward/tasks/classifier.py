@@ -96,14 +96,18 @@ class ClassifierTask(BinaryTask[JobType, Source, Sample, Classifier]):
             sample = self._checked(file.path, job)
             return Decoded({"sample": sample}, {"content": content_hash(sample)})
 
-        entries = cache.prepare([_File(row["path"]) for row in rows], decode, self.preprocessing(job, {}))
-        records = [
-            Sample(
-                entry, 1, row["patient"], (f"sample:{entry.facts['content']}",), label=class_of(manifest, row, classes)
-            )
-            for row, entry in zip(rows, entries, strict=True)
-        ]
-        return Dataset(list(records), details={"classes": self.named_classes(self.summarize(records, job)["classes"])})
+        labels = [class_of(manifest, row, classes) for row in rows]
+        files = [_File(row["path"]) for row in rows]
+        job_steers_decoding = bool(type(job).model_fields.keys() - Job.model_fields.keys())
+        entries = cache.prepare(files, decode, self.preprocessing(job, {}), optional=lambda file: job_steers_decoding)
+        records, skipped = [], dict[str, list[str]]()
+        for row, label, entry in zip(rows, labels, entries, strict=True):
+            if fault := entry.facts.get("fault"):
+                skipped.setdefault(fault, []).append(row["path"].name)
+            else:
+                records.append(Sample(entry, 1, row["patient"], (f"sample:{entry.facts['content']}",), label=label))
+        counts = np.bincount([record.label for record in records], minlength=2)
+        return Dataset(list(records), skipped, {"classes": self.named_classes(counts)})
 
     def _checked(self, path: Path, job: JobType) -> np.ndarray:
         try:

@@ -12,6 +12,7 @@ from pydantic import Field
 from fedward.core.errors import UserError, some_of
 from fedward.core.settings import AnyCase, Settings
 from fedward.tasks.cache import Entry
+from fedward.tasks.snapshot import Snapshot
 
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
 Notes = defaultdict[str, list[str]]
@@ -24,6 +25,7 @@ class Source(Settings):
     name: Annotated[str, AnyCase] | None = Field(
         None, pattern=r"^\w[\w-]{0,63}$", description="Names the privacy ledger; null is the task's name."
     )
+    withdrawn: tuple[str, ...] = Field((), description="Patients who withdrew consent.")
 
     @property
     def folder(self) -> Path:
@@ -76,6 +78,11 @@ class Dataset:
     """For each reason, what was left out. It names files, so it stays at the site."""
     details: dict[str, Any] = field(default_factory=dict)
     columns: tuple[str, ...] = ()
+    snapshot: Snapshot = field(default_factory=Snapshot, kw_only=True, repr=False, compare=False)
+
+    def is_current(self) -> bool:
+        """Tell whether its files and lists of withdrawals are as they were before it was read. No file is opened."""
+        return self.snapshot.is_current()
 
     def require_samples(self, source: Source) -> None:
         if not self.records:

@@ -2,13 +2,16 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from fedward.core.errors import UserError
-from fedward.core.files import unwrapped, visible_entries, visible_files
+from fedward.core.files import visible_entries, visible_files
 from fedward.core.tables import LINE, column_name, is_table, read_table
+from fedward.tasks.snapshot import active_snapshot
+from fedward.tasks.withdrawal.lists import data_root, is_withdrawal_list
+from fedward.tasks.withdrawal.patients import active_withdrawals
 
 MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 PATIENT_ALIASES = dict.fromkeys(["patient_id", "patientid", "subject", "subject_id"], "patient")
@@ -19,16 +22,16 @@ def find_manifest(path: Path) -> Path | None:
     """`path` itself if it is a file, or the manifest in that folder, which knows more than the layout does."""
     if not path.is_dir():
         return path
-    return next((file for file in visible_entries(unwrapped(path)) if file.name.lower() in MANIFEST_NAMES), None)
+    return next((file for file in visible_entries(data_root(path)) if file.name.lower() in MANIFEST_NAMES), None)
 
 
-def read_manifest(
-    path: Path, label: str, aliases: Mapping[str, str], gone: Collection[str] = ()
-) -> list[dict[str, Any]]:
+def read_manifest(path: Path, label: str, aliases: Mapping[str, str]) -> list[dict[str, Any]]:
     """Its rows, with `path` resolved, a repeated row once, and `patient` None where the site has no ids at all.
 
-    The files of the patients in `gone`, in lower case, need not exist.
+    Withdrawn patients' rows are left out, and their files need not exist.
     """
+    withdrawals = active_withdrawals()
+    active_snapshot().watch([path])
     rows = list(read_table(path, ["path", "patient", label], {**MANIFEST_ALIASES, **aliases}).rows())
     if not rows:
         raise UserError(f"{path} has a header and no rows.")
@@ -37,16 +40,18 @@ def read_manifest(
     for row in rows:
         if has_patients and not row["patient"]:
             raise UserError(f"{path}, line {row[LINE]} has no patient. Name one in every row, or in none.")
-        row |= {
-            "path": listed_file(path, row, "path", row["patient"].casefold() not in gone),
-            "patient": row["patient"] or None,
-        }
+        withdrawn = withdrawals.excludes(row["patient"])
+        if withdrawn and not row["path"]:
+            continue
+        row |= {"path": listed_file(path, row, "path", must_exist=not withdrawn), "patient": row["patient"] or None}
         first = by_file.setdefault(row["path"], row)
+        if withdrawn and withdrawals.covers(first["patient"]):
+            continue
         if (first["patient"], first[label]) != (row["patient"], row[label]):
             raise UserError(
                 f"{path}, lines {first[LINE]} and {row[LINE]} list {row['path'].name} with another patient or {label}."
             )
-    return [by_file[file] for file in sorted(by_file)]
+    return [by_file[file] for file in sorted(by_file) if not withdrawals.covers(by_file[file]["patient"])]
 
 
 def unlabelled_files(
@@ -57,6 +62,7 @@ def unlabelled_files(
         files = sorted({listed_file(path, row, "path") for row in read_table(path, ["path"], MANIFEST_ALIASES).rows()})
     else:
         files = list(filter(wanted, visible_files(path, skips_folder) if path.is_dir() else [path]))
+        files = [file for file in files if not is_withdrawal_list(file.name)]
     if not files:
         raise UserError(f"{path} holds nothing that this model can take.")
     files = [Path(os.path.normpath(file)) for file in files]
@@ -82,6 +88,8 @@ def listed_file(manifest: Path, row: Mapping[str, Any], column: str, must_exist:
     if not row[column]:
         raise UserError(f"{manifest}, line {row[LINE]} has no {column}.")
     file = manifest.parent / row[column].replace("\\", "/")
-    if must_exist and not file.is_file():
-        raise UserError(f"{manifest}, line {row[LINE]}: the {column} {file} does not exist.")
+    if must_exist:
+        active_snapshot().watch([file])
+        if not file.is_file():
+            raise UserError(f"{manifest}, line {row[LINE]}: the {column} {file} does not exist.")
     return file

@@ -9,6 +9,7 @@ from fedward.core.errors import UserError
 from fedward.core.tables import LINE, read_table
 from fedward.tasks.data import Notes
 from fedward.tasks.pain.job import PainJob
+from fedward.tasks.withdrawal.patients import active_withdrawals
 
 _NAME = re.compile(r"(.+)-(bl1|pa[1-4])-\d+", re.IGNORECASE)
 # The subjects whom the database's authors advise leaving out, as they show no expression.
@@ -32,8 +33,11 @@ def is_biovid(path: Path) -> bool:
 
 def read_samples(paths: Sequence[Path], table: Path | None, job: PainJob, notes: Notes) -> list[Sample]:
     """`paths` are videos, or OpenFace's tables of them. `table` is samples.csv, which is checked against the names."""
+    withdrawals = active_withdrawals()
     named = {path.stem.lower(): (path, match) for path in paths if (match := _NAME.fullmatch(path.stem))}
     for row in read_table(table, ["subject_name", "class_name", "sample_name"]).rows() if table else ():
+        if withdrawals.excludes(row["subject_name"]):
+            continue
         if row["sample_name"].lower() not in named:
             notes["listed in samples.csv, but not there"].append(row["sample_name"])
         elif not row["sample_name"].lower().startswith(f"{row['subject_name']}-{row['class_name']}-".lower()):
@@ -43,6 +47,8 @@ def read_samples(paths: Sequence[Path], table: Path | None, job: PainJob, notes:
     classes = dict.fromkeys(job.biovid_no_pain, 0) | dict.fromkeys(job.biovid_pain, 1)
     samples = []
     for path, match in named.values():
+        if withdrawals.excludes(match[1]):
+            continue
         label = next((value for name, value in classes.items() if name == match[2].lower()), None)
         if job.biovid_exclusions and match[1].lower() in UNEXPRESSIVE:
             notes["subject who shows no expression"].append(path.name)

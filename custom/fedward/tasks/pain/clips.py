@@ -34,6 +34,11 @@ class Clip(ABC):
         return False
 
     @property
+    def chosen_by_job(self) -> bool:
+        """Whether the job's settings say which of its frames are decoded, if any."""
+        return False
+
+    @property
     def files(self) -> Sequence[Path]:
         return (self.path,)
 
@@ -59,6 +64,10 @@ class Video(Clip):
     @property
     def is_video(self) -> bool:
         return True
+
+    @property
+    def chosen_by_job(self) -> bool:
+        return self.last is not None
 
     def frames(self, side: int) -> Iterator[Frame]:
         tracker = Tracker()

@@ -11,7 +11,6 @@ import numpy as np
 from fedward.tasks.cache import Cache, Decoded, Entry, Excerpt, content_hash
 from fedward.tasks.data import Dataset, Notes, Record
 from fedward.tasks.pain.clips import Clip
-from fedward.tasks.pain.consent import match_patients, withdrawn_ids
 from fedward.tasks.pain.job import PainJob, PainSource
 from fedward.tasks.pain.layouts import CLASS_NAMES, find_clips
 from fedward.tasks.video import Unusable
@@ -47,13 +46,9 @@ class Faces(Record):
 
 def read_faces(source: PainSource, job: PainJob, cache: Cache) -> Dataset:
     notes: Notes = defaultdict(list)
-    listed = withdrawn_ids(source)
-    clips, unused = find_clips(source.path, job, {name.casefold() for name in listed}, notes)
-    withdrawn, mistake = match_patients(listed, {clip.patient or "" for clip in clips + unused}, source)
-    clips, unused = ([c for c in own if (c.patient or "").casefold() not in withdrawn] for own in (clips, unused))
-    entries = cache.prepare(clips, partial(decode, side=job.side), {"side": job.side}, unused)
-    if mistake:  # only now, so that those who were named correctly have left the cache
-        raise mistake
+    clips, unused = find_clips(source.path, job, notes)
+    recipe = {"side": job.side}
+    entries = cache.prepare(clips, partial(decode, side=job.side), recipe, unused, lambda clip: clip.chosen_by_job)
     records: list[Record] = []
     for clip, entry in zip(clips, entries, strict=True):
         facts = entry.facts
@@ -62,7 +57,7 @@ def read_faces(source: PainSource, job: PainJob, cache: Cache) -> Dataset:
             records.append(Faces(entry, len(facts["labels"]), clip.patient, (f"pixels:{facts['content']}",), **own))
         else:
             notes[facts.get("fault", "no single face found")].append(clip.path.name)
-    details = {"files": len(records), "withdrawn_patients": len(withdrawn), **_count_faces(entries, notes)}
+    details = {"files": len(records), **_count_faces(entries, notes)}
     return Dataset(records, dict(notes), details)
 
 

@@ -62,5 +62,4 @@ class PainJob(Job):
         return self.image_size or (112 if self.model == "cnn" else 224)
 
 
-class PainSource(Source):
-    withdrawn: tuple[str, ...] = Field((), description="Patients who withdrew consent.")
+PainSource = Source

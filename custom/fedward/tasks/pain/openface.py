@@ -44,6 +44,10 @@ class OpenFaceClip(Clip):
     def is_video(self) -> bool:
         return isinstance(self.labels, int) and has_columns(self.path, ["frame", "success"], {})
 
+    @property
+    def chosen_by_job(self) -> bool:
+        return self.last is not None
+
     def frames(self, side: int) -> Iterator[Frame]:
         crops, by_frame = {path.stem: path for path in visible_entries(crops_folder(self.path))}, self._candidates()
         count, times = max(by_frame, default=0), self._times()

@@ -13,6 +13,7 @@ from fedward.tasks.images import is_image
 from fedward.tasks.pain.clips import Clip, Frame, read_grey, sighted
 from fedward.tasks.pain.detector import Sighting, Tracker
 from fedward.tasks.pain.framing import eyes_of_landmarks
+from fedward.tasks.withdrawal.patients import active_withdrawals
 
 MOST_PSPI = 16
 
@@ -60,23 +61,25 @@ def pspi_of_action_units(rows: np.ndarray) -> float:
     return strongest(4) + strongest(6, 7) + strongest(9, 10) + (43 in rows[:, 0])
 
 
-def find_labels(root: Path) -> dict[str, dict[str, Labels]]:
-    """By sequence and then by frame. A PSPI file comes before a FACS file."""
-    found: dict[str, dict[str, Labels]] = {}
+def find_labels(root: Path) -> dict[tuple[str, str], dict[str, Labels]]:
+    """By subject and sequence, and then by frame. A PSPI file comes before a FACS file. Who withdrew has no frames."""
+    found: dict[tuple[str, str], dict[str, Labels]] = {}
     labels = subfolder(root, "frame_labels")
     for kind in ("facs", "pspi"):
         for sequence in _sequences(labels and subfolder(labels, kind)):
-            files = _by_frame(sequence, "_facs.txt")
-            found.setdefault(sequence.name.lower(), {}).update({k: Labels(f, kind == "pspi") for k, f in files.items()})
+            files = {} if _is_withdrawn(sequence) else _by_frame(sequence, "_facs.txt")
+            found.setdefault(_key(sequence), {}).update({k: Labels(f, kind == "pspi") for k, f in files.items()})
     return found
 
 
 def find_unbc(root: Path, pain_above: float, notes: Notes) -> list[Clip]:
     labels = find_labels(root)
-    landmarks = {path.name.lower(): path for path in _sequences(subfolder(root, "aam_landmarks"))}
+    landmarks = {_key(path): path for path in _sequences(subfolder(root, "aam_landmarks"))}
     clips: list[Clip] = []
     for sequence in _sequences(subfolder(root, "images")):
-        name, parts = sequence.name.lower(), []
+        if _is_withdrawn(sequence):
+            continue
+        name, parts = _key(sequence), []
         points = _by_frame(landmarks[name], "_aam.txt") if name in landmarks else {}
         for number, image in enumerate(filter(is_image, visible_entries(sequence)), start=1):
             if label := labels.get(name, {}).get(image.stem.lower()):
@@ -90,7 +93,16 @@ def find_unbc(root: Path, pain_above: float, notes: Notes) -> list[Clip]:
 
 def _sequences(folder: Path | None) -> list[Path]:
     subjects = [entry for entry in visible_entries(folder) if entry.is_dir()] if folder else []
+    subjects = [subject for subject in subjects if not active_withdrawals().skips_folder(subject.name)]
     return [entry for subject in subjects for entry in visible_entries(subject) if entry.is_dir()]
+
+
+def _key(sequence: Path) -> tuple[str, str]:
+    return sequence.parent.name.lower(), sequence.name.lower()
+
+
+def _is_withdrawn(sequence: Path) -> bool:
+    return active_withdrawals().excludes(sequence.parent.name)
 
 
 def _by_frame(folder: Path, ending: str) -> dict[str, Path]:

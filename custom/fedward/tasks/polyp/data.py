@@ -75,7 +75,7 @@ def read_polyps(path: Path, side: int, cache: Cache) -> Dataset:
         sequence = [f"sequence:{_scoped_sequence(pair)}"] if pair.sequence else []
         records.append(Frame(entry, 1, pair.patient, (*sequence, f"pixels:{entry.facts['content']}")))
     sizes = [size_class(entry.facts["area"]) for entry in entries]
-    if not any(sizes):
+    if sizes and not any(sizes):
         skipped["used, but every mask is empty; check how they were saved"] = [pairs[0].mask.name]
     details = {
         "sequences": len({_scoped_sequence(pair) for pair in pairs if pair.sequence}),

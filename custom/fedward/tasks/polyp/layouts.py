@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedward.core.errors import UserError, some_of
-from fedward.core.files import unwrapped, visible_entries
+from fedward.core.files import visible_entries
 from fedward.core.tables import LINE, column_name, read_table
 from fedward.tasks.data import SYNTHETIC_MARKER, Notes
 from fedward.tasks.images import is_image
 from fedward.tasks.manifest import find_manifest, listed_file, read_manifest
+from fedward.tasks.withdrawal.lists import LIST_NAME, data_root
 
 IMAGE_FOLDERS = ("images", "image", "original")
 MASK_FOLDERS = ("masks", "mask", "ground_truth", "groundtruth")
@@ -45,7 +46,7 @@ def find_pairs(path: Path) -> tuple[list[Pair], dict[str, list[str]]]:
             for row in rows
         ], {}
     skipped: Notes = defaultdict(list)
-    root = unwrapped(path)
+    root = data_root(path)
     if column_name(root.name) in IMAGE_FOLDERS and root != path:
         root = root.parent
     images, masks = _images_and_masks(root, skipped)
@@ -96,7 +97,11 @@ def _by_stem(folder: Path, skipped: Notes) -> dict[str, Path]:
         if is_image(file):
             if (twin := files.setdefault(file.stem.casefold(), file)) != file:
                 raise UserError(f"{twin} and {file.name} have the same name, so their pairing is unclear. Keep one.")
-        elif file.name != SYNTHETIC_MARKER and column_name(file.name) not in (*MASK_FOLDERS, *SEQUENCE_TABLES):
+        elif file.name != SYNTHETIC_MARKER and column_name(file.name) not in (
+            *MASK_FOLDERS,
+            *SEQUENCE_TABLES,
+            LIST_NAME,
+        ):
             skipped["not an image"].append(file.name)
     return files
 

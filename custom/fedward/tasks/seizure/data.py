@@ -1,5 +1,6 @@
 """Telling what kind of EEG data a site has."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from fedward.core.errors import UserError, some_of
@@ -10,15 +11,21 @@ from fedward.tasks.data import Dataset
 from fedward.tasks.manifest import MANIFEST_ALIASES, find_manifest
 from fedward.tasks.seizure.feature_tables import is_feature_table, read_feature_tables
 from fedward.tasks.seizure.job import SeizureJob, SeizureSource
-from fedward.tasks.seizure.lists import Lists, is_list, is_seizure_table, read_lists
+from fedward.tasks.seizure.lists import TABLE_SUFFIXES, Lists, is_list, is_seizure_table, read_lists
+from fedward.tasks.seizure.people import withdraw_together
 from fedward.tasks.seizure.raw import read_recordings
-from fedward.tasks.seizure.recordings import is_recording
+from fedward.tasks.seizure.recordings import RECORDING_SUFFIXES, is_recording
 from fedward.tasks.seizure.table_lists import read_clips
+from fedward.tasks.snapshot import active_snapshot, scan_tree
+from fedward.tasks.withdrawal.lists import is_withdrawal_list
+from fedward.tasks.withdrawal.patients import active_withdrawals
 
 NOT_SOURCE_DATA = ("derivatives", "sourcedata")  # in BIDS, second copies of the recordings
+_SUFFIXES = (*RECORDING_SUFFIXES, *TABLE_SUFFIXES, ".xlsm", ".txt", ".csv_bi", "_eeg.json")
 
 
 def read_eeg(source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
+    withdraw_together(source)
     dataset = _read(source, job, cache)
     if job.features and dataset.columns != job.features:
         differing = sorted(set(job.features) ^ set(dataset.columns)) or ["their order"]
@@ -33,10 +40,25 @@ def _lists_clips(path: Path, source: SeizureSource) -> bool:
     return has_columns(path, ["path", "patient", "label"], MANIFEST_ALIASES) and not is_seizure_table(path)
 
 
+def _watch(find: Callable[[Path], set[str]], path: Path) -> None:
+    """Watch the recordings and lists that a source of one file draws in."""
+    snapshot = active_snapshot()
+    snapshot.watch(snapshot.search(find, path))
+
+
+def _eeg_files_beside(recording: Path) -> set[str]:
+    return {str(file) for file in visible_entries(recording.parent) if file.name.lower().endswith(_SUFFIXES)}
+
+
+def _eeg_files_below(seizure_list: Path) -> set[str]:
+    return {file for file in scan_tree(seizure_list.parent).files if file.lower().endswith(_SUFFIXES)}
+
+
 def _read(source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
-    path = source.path
+    path, withdrawals = source.path, active_withdrawals()
     if path.is_file() and is_recording(path):
-        beside = visible_entries(path.parent)
+        _watch(_eeg_files_beside, path)
+        beside = [file for file in visible_entries(path.parent) if not is_withdrawal_list(file.name)]
         lists = read_lists(beside, [file for file in beside if is_recording(file)])
         return read_recordings([path], lists, source, job, cache)
     if path.is_file() and path.suffix.lower() in (".parquet", ".npz"):
@@ -46,7 +68,10 @@ def _read(source: SeizureSource, job: SeizureJob, cache: Cache) -> Dataset:
         return read_recordings([clip.path for clip in clips], Lists(clips), source, job, cache)
     if path.is_file() and not is_list(path):
         return read_feature_tables([path], source, cache)
-    files = visible_files(source.folder, lambda name: name in NOT_SOURCE_DATA)
+    if path.is_file():
+        _watch(_eeg_files_below, path)
+    files = visible_files(source.folder, lambda name: name in NOT_SOURCE_DATA or withdrawals.skips_folder(name))
+    files = [file for file in files if not is_withdrawal_list(file.name)]
     recordings = [file for file in files if is_recording(file)]
     lists = read_lists(files, recordings, None if path.is_dir() else path)
     if recordings or lists.listings:

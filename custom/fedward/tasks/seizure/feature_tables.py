@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -19,6 +20,7 @@ from fedward.tasks.seizure.job import SeizureSource
 from fedward.tasks.seizure.people import people
 from fedward.tasks.seizure.table_lists import CLASS_NAMES
 from fedward.tasks.seizure.windows import Windows, describe_patients
+from fedward.tasks.withdrawal.patients import Withdrawals, active_withdrawals, names_of
 
 REQUIRED = ("patient", "label")
 ROWS_PER_RECORD = 50_000
@@ -54,9 +56,11 @@ def read_unlabelled(path: Path, columns: Sequence[str]) -> np.ndarray:
 
 def read_feature_tables(paths: Sequence[Path], source: SeizureSource, cache: Cache) -> Dataset:
     ignored = tuple(map(column_name, source.ignore_columns))
-    entries = cache.prepare([_TableFile(path, ignored) for path in paths], _decode, {})
-    columns = entries[0].facts["columns"]
-    for path, entry in zip(paths, entries, strict=True):
+    tables = _prepare([_TableFile(path, ignored) for path in paths], cache)
+    damaged = [path.name for path in paths if path not in tables]
+    paths, entries = list(tables), list(tables.values())
+    columns = entries[0].facts["columns"] if entries else ()
+    for path, entry in tables.items():
         if differing := sorted(set(columns) ^ set(entry.facts["columns"])):
             raise UserError(f"{paths[0]} and {path} differ in the columns {some_of(differing)}.")
     person = people(source, {patient for entry in entries for patient in entry.facts["patients"]})
@@ -66,7 +70,28 @@ def read_feature_tables(paths: Sequence[Path], source: SeizureSource, cache: Cac
     incomplete = [f"{path.name}: {n}" for path, e in zip(paths, entries, strict=True) if (n := e.facts["incomplete"])]
     details = {"features": len(columns), "seizures": None, "classes": classes, "by_patient": by_patient}
     skipped = {"rows with a missing or infinite feature": incomplete} if incomplete else {}
+    skipped |= {"not read: damaged, and named after a withdrawn patient": damaged} if damaged else {}
     return Dataset(list(records), skipped, details, tuple(columns))
+
+
+def _prepare(tables: Sequence[_TableFile], cache: Cache) -> dict[Path, Entry]:
+    """Cache each table without withdrawn patients' rows. One that is named after such a patient may be damaged."""
+    withdrawals = active_withdrawals()
+    withdrawn = withdrawals.ids
+    if withdrawn:
+        cache.forget(lambda entry: any(map(withdrawals.covers, entry.facts.get("patients", ()))))
+
+    def owner(table: _TableFile) -> str | None:
+        return next(filter(withdrawals.covers, (table.path.stem, table.path.parent.name)), None)
+
+    recipe = {"withdrawn": withdrawn} if withdrawn else {}
+    decode = partial(_decode, withdrawals=withdrawals)
+    entries = cache.prepare(tables, decode, recipe, optional=lambda table: owner(table) is not None)
+    for table, entry in zip(tables, entries, strict=True):
+        left_out = [withdrawn[index] for index in entry.facts.get("withdrawn", ())]
+        for patient in [owner(table)] if "fault" in entry.facts else [*entry.facts["patients"], *left_out]:
+            withdrawals.excludes(patient)
+    return {table.path: entry for table, entry in zip(tables, entries, strict=True) if "fault" not in entry.facts}
 
 
 def _records(entry: Entry, person: dict[str, str]) -> list[Windows]:
@@ -80,24 +105,29 @@ def _records(entry: Entry, person: dict[str, str]) -> list[Windows]:
     return records
 
 
-def _decode(table: _TableFile) -> Decoded:
+def _decode(table: _TableFile, withdrawals: Withdrawals) -> Decoded:
     read = _read_binary if table.path.suffix.lower() in _BINARY_SUFFIXES else _read_text
     patients, labels, columns, features = read(table)
     patients = patients.fill_null("").str.strip_chars().str.to_lowercase()
+    withdrawn = list(filter(withdrawals.covers, patients.unique()))
+    kept = ~patients.is_in(withdrawn)
     known = class_names(CLASS_NAMES)
     classes = labels.fill_null("").str.strip_chars().str.to_lowercase().replace_strict(known, default=None)
-    for problem, wrong in (("no patient", patients == ""), ("a label that is not 0 or 1", classes.is_null())):
+    for problem, wrong in (("no patient", patients == ""), ("a label that is not 0 or 1", kept & classes.is_null())):
         if wrong.any():
             raise UserError(f"{table.path}: data row {wrong.arg_true()[0] + 1} has {problem}.")
-    rows = pl.DataFrame({"patient": patients}).with_row_index().filter(np.asarray(np.isfinite(features).all(1)))
+    usable = kept.to_numpy() & np.isfinite(features).all(1)
+    rows = pl.DataFrame({"patient": patients}).with_row_index().filter(usable)
     rows = rows.sort("patient", maintain_order=True)
     order = rows["index"].to_numpy()
+    found = {name for patient in withdrawn for name in names_of(patient)}
     facts = {
         "columns": columns,
         "patients": dict(rows.group_by("patient", maintain_order=True).len().iter_rows()),
-        "incomplete": len(features) - len(order),
+        "incomplete": int(kept.sum()) - len(order),
+        "withdrawn": [index for index, name in enumerate(withdrawals.ids) if name in found],
     }
-    return Decoded({"features": features[order], "labels": classes.to_numpy().astype(np.int8)[order]}, facts)
+    return Decoded({"features": features[order], "labels": classes.gather(order).to_numpy().astype(np.int8)}, facts)
 
 
 Contents = tuple[pl.Series, pl.Series, tuple[str, ...], np.ndarray]

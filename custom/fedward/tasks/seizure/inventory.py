@@ -13,11 +13,13 @@ from fedward.tasks.seizure.lists import Lists
 from fedward.tasks.seizure.people import Owners, people
 from fedward.tasks.seizure.survey import Survey
 from fedward.tasks.seizure.timeline import TOLERANCE, Interval, Span
+from fedward.tasks.withdrawal.patients import active_withdrawals
 
 
 def spans_by_patient(
     surveys: Mapping[Path, Survey], lists: Lists, source: SeizureSource, notes: Notes
 ) -> dict[str, list[Span]]:
+    """Gather the spans of each patient who has not withdrawn."""
     by_path: dict[Path, list[Listing]] = defaultdict(list)
     for listing in lists.listings:
         by_path[listing.path].append(listing)
@@ -25,16 +27,26 @@ def spans_by_patient(
     paths = dict.fromkeys([*(own.path for own in lists.listings if own.clock), *sorted({*surveys, *by_path})])
     owners = Owners(lists.listings, source, alone=len(surveys) == 1)
     patients = {path: owners.of(path, surveys.get(path, Survey()).patient_code) for path in paths}
-    listed = {patients[path] for path in by_path}
-    # A recording without a seizure note is seizure-free only where the site is seen to keep such notes.
-    annotates = any(annotated_seizures(s.annotations or [])[0] for path, s in surveys.items() if path not in by_path)
-    if lists.unread:
-        notes["not read: no UTF-8 table with the columns file, onset and end"] = [path.name for path in lists.unread]
+    withdrawals = active_withdrawals()
+    unread = {table: _sole_patient_beside(table, patients, source) for table in lists.unread}
+    unread = {table: patient for table, patient in unread.items() if not withdrawals.covers(patient)}
+    patients = {path: patient for path, patient in patients.items() if not withdrawals.excludes(patient)}
+    person = people(source, set(patients.values()) - {""})
+    listed = {patients[path] for path in by_path if path in patients}
+    # A recording without a seizure note is seizure-free only where its patient is seen to get such notes.
+    annotated = {
+        person.get(patient)
+        for path, patient in patients.items()
+        if path in surveys and path not in by_path and annotated_seizures(surveys[path].annotations or [])[0]
+    }
+    if unread:
+        notes["not read: no UTF-8 table with the columns file, onset and end"] = [path.name for path in unread]
     spans: dict[str, list[Span]] = defaultdict(list)
     for path, patient in patients.items():
         survey = surveys.get(path, Survey())
-        in_table = any(path.is_relative_to(t.parent) for t in lists.tables) and (patient in listed or not lists.unread)
-        in_notes = annotates and survey.annotations is not None
+        may_be_in_unread = patient not in listed and any(owner in (None, patient) for owner in unread.values())
+        in_table = any(path.is_relative_to(table.parent) for table in lists.tables) and not may_be_in_unread
+        in_notes = person.get(patient) in annotated and survey.annotations is not None
         span = _span_of(
             path, by_path.get(path, []), survey, source.unlisted_seizure_free or in_table or in_notes, notes
         )
@@ -45,9 +57,15 @@ def spans_by_patient(
         else:
             notes["left out: nothing says whose it is. Give each patient a folder, or list it"].append(path.name)
     merged: dict[str, list[Span]] = defaultdict(list)
-    for name, person in people(source, spans).items():
-        merged[person] += spans[name]
+    for name in spans:
+        merged[person[name]] += spans[name]
     return dict(sorted(merged.items()))
+
+
+def _sole_patient_beside(table: Path, patients: Mapping[Path, str], source: SeizureSource) -> str | None:
+    """Find the patient in whose folder a table lies. None where it could be about anybody."""
+    below = {patient for path, patient in patients.items() if path.is_relative_to(table.parent)}
+    return min(below) if len(below) == 1 and table.parent != source.folder else None
 
 
 def _span_of(path: Path, listings: Sequence[Listing], survey: Survey, seizure_free: bool, notes: Notes) -> Span:

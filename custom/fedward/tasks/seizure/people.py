@@ -9,22 +9,38 @@ from scipy.cluster.hierarchy import DisjointSet
 from fedward.core.errors import UserError, some_of
 from fedward.tasks.seizure.job import SeizureSource
 from fedward.tasks.seizure.listings import Listing
+from fedward.tasks.withdrawal.patients import active_withdrawals
 
 _CHBMIT_SAME_PERSON = ("chb01", "chb21")
 
 
+def withdraw_together(source: SeizureSource) -> None:
+    """Extend each withdrawal to the person's other ids."""
+    withdrawals = active_withdrawals()
+    for ids in _persons(source).subsets():
+        withdrawals.join(ids)
+
+
 def people(source: SeizureSource, ids: Collection[str]) -> dict[str, str]:
     """For each of the site's ids, in lower case, the id that stands for that person."""
-    stated = [[name.casefold() for name in group] for group in source.same_person]
-    if unknown := [name for group in stated for name in group if name not in ids]:  # or a typo would split a person
+    withdrawals = active_withdrawals()
+    absent = [name for group in source.same_person for name in map(str.casefold, group) if name not in ids]
+    if unknown := [name for name in absent if not withdrawals.covers(name)]:  # or a typo would split a person
         raise UserError(
             f"same_person names {some_of(unknown)}, but the ids in {source.path} are {some_of(sorted(ids))}."
         )
-    sets = DisjointSet([*ids, *_CHBMIT_SAME_PERSON])
-    for group in (_CHBMIT_SAME_PERSON, *stated):
+    withdrawals.implied.update(absent)
+    persons = _persons(source)
+    return {name: min(persons.subset(name)) if name in persons else name for name in ids}
+
+
+def _persons(source: SeizureSource) -> DisjointSet:
+    groups = [[name.casefold() for name in group] for group in (_CHBMIT_SAME_PERSON, *source.same_person)]
+    persons = DisjointSet(name for group in groups for name in group)
+    for group in groups:
         for name in group[1:]:
-            sets.merge(group[0], name)
-    return {name: min(sets.subset(name)) for name in ids}
+            persons.merge(group[0], name)
+    return persons
 
 
 class Owners:

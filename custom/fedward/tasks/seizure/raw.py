@@ -18,10 +18,15 @@ from fedward.tasks.seizure.extraction import LEAST_RATE, Filters, Stretch, extra
 from fedward.tasks.seizure.job import SeizureJob, SeizureSource
 from fedward.tasks.seizure.lists import Lists
 from fedward.tasks.seizure.montage import choose_channels
+from fedward.tasks.seizure.people import Owners
 from fedward.tasks.seizure.recordings import Recording, survey_recording
 from fedward.tasks.seizure.survey import Survey
 from fedward.tasks.seizure.timeline import INTERICTAL, PREICTAL, UNLABELLED, Span, Timeline
 from fedward.tasks.seizure.windows import Windows, describe_patients
+from fedward.tasks.snapshot import active_snapshot
+from fedward.tasks.withdrawal.patients import active_withdrawals
+
+Surveys = dict[Path, Survey]
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,42 @@ def read_recordings(
     cache: Cache,
 ) -> Dataset:
     notes: Notes = defaultdict(list)
-    entries = cache.part("surveys").prepare([Recording(path) for path in recordings], survey_recording, {})
-    surveys = {path: Survey.model_validate(entry.facts) for path, entry in zip(recordings, entries, strict=True)}
+    owners = Owners(lists.listings, source, alone=len(recordings) == 1)
+    surveys, withdrawn = _surveys(recordings, owners, cache.part("surveys"))
     stretches = {path: usable_stretches(path, survey, source, notes) for path, survey in surveys.items()}
-    spans = inventory.spans_by_patient(surveys, lists, source, notes)
+    spans = inventory.spans_by_patient(surveys | withdrawn, lists, source, notes)
     labelled = [part for patient, own in spans.items() for part in _labelled(patient, own, stretches, job, notes)]
     filters = filters_for(job, source)
     extract = partial(extract_stretch, filters=filters)
-    entries = cache.prepare(
-        [part.stretch for part in labelled], extract, asdict(filters), list(map(Recording, recordings))
-    )
-    records = [record for pair in zip(labelled, entries, strict=True) if (record := _windows(*pair)).samples]
-    return Dataset(list(records), dict(notes), _details(spans, surveys, records, entries), FEATURES)
+    items, unused = [part.stretch for part in labelled], list(map(Recording, surveys))
+    entries = cache.prepare(items, extract, asdict(filters), unused, optional=lambda stretch: True)
+    windows = []
+    for part, entry in zip(labelled, entries, strict=True):
+        if fault := entry.facts.get("fault"):
+            minute = part.stretch.onsets[0] // 60
+            notes[f"left out: a stretch {fault}"].append(f"{part.stretch.recording.path.name} from minute {minute:.0f}")
+        elif (part.labels != UNLABELLED).any():
+            windows.append(_windows(part, entry))
+    records = [record for record in windows if record.samples]
+    details = _details(spans, surveys, records, [record.entry for record in windows])
+    return Dataset(list(records), dict(notes), details, FEATURES)
+
+
+def _surveys(recordings: Sequence[Path], owners: Owners, cache: Cache) -> tuple[Surveys, Surveys]:
+    """Survey the recordings that stay, and the withdrawn. Those are opened only if nothing else says whose they are."""
+    withdrawals = active_withdrawals()
+
+    def is_withdrawn(path: Path, header_code: str) -> bool:
+        patient = owners.of(path, header_code)
+        return withdrawals.covers(patient) and withdrawals.excludes(patient)
+
+    paths = [path for path in recordings if not is_withdrawn(path, "")]
+    active_snapshot().watch(file for path in paths for file in Recording(path).companions)
+    entries = dict(zip(paths, cache.prepare(list(map(Recording, paths)), survey_recording, {}), strict=True))
+    surveys = {path: Survey.model_validate(entries[path].facts if path in entries else {}) for path in recordings}
+    kept = {path: surveys.pop(path) for path in paths if not is_withdrawn(path, surveys[path].patient_code)}
+    cache.evict([entries[path] for path in paths if path not in kept], [])
+    return kept, surveys
 
 
 def filters_for(job: SeizureJob, source: SeizureSource) -> Filters:
@@ -79,6 +108,7 @@ def usable_stretches(path: Path, survey: Survey, source: SeizureSource, notes: N
 def _labelled(
     patient: str, spans: Sequence[Span], stretches: Mapping[Path, list[Stretch]], job: SeizureJob, notes: Notes
 ) -> Iterator[_Labelled]:
+    """Label each stretch that any job could use, so that what is decoded does not depend on this job's minutes."""
     timeline = Timeline([span for span in spans if span.label is None], job, notes)
     for span in spans:
         if span.path not in stretches:
@@ -89,7 +119,7 @@ def _labelled(
                 continue
             labels, coming = timeline.label(span.path, stretch.onsets)
             clock, start = timeline.places[span.path]
-            if (labels != UNLABELLED).any():
+            if (0, span.seconds) not in span.unclear:
                 timing = {"clock": clock, "begins": start + stretch.onsets, "coming": coming}
                 yield _Labelled(stretch, patient, labels, timing)
 

@@ -17,6 +17,7 @@ from fedward.tasks.seizure.survey import Annotation, Piece, Survey, seconds_of
 _EDF_SUFFIXES = (".edf", ".bdf", ".rec")
 _MNE_SUFFIXES = (".vhdr", ".fif", ".set", ".gdf", ".cnt", ".eeg", ".nxe", ".lay", ".cdt")
 _COMPANIONS = (".eeg", ".vmrk", ".fdt", ".dat", ".21e", ".log", ".pnt")
+RECORDING_SUFFIXES = (*_EDF_SUFFIXES, *_MNE_SUFFIXES, *_COMPANIONS)
 _BREAK = re.compile(r"new segment|boundary|bad_acq_skip", re.IGNORECASE)
 
 
@@ -32,11 +33,16 @@ class Recording:
     path: Path
 
     @property
-    def files(self) -> list[Path]:
+    def companions(self) -> list[Path]:
+        """The files that are part of it if they exist."""
         if self.path.suffix.lower() in _EDF_SUFFIXES:
-            return [self.path]
+            return []
         beside = (self.path.with_suffix(own) for suffix in _COMPANIONS for own in (suffix, suffix.upper()))
-        return [self.path, *(file for file in beside if file != self.path and file.exists())]
+        return [file for file in beside if file != self.path]
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *filter(Path.exists, self.companions)]
 
     def open(self) -> "EdfFile | MneFile":
         return (EdfFile if self.path.suffix.lower() in _EDF_SUFFIXES else MneFile)(self.path)

@@ -18,6 +18,7 @@ from fedward.tasks.manifest import PATIENT_ALIASES, class_of, read_manifest
 from fedward.tasks.seizure.annotations import annotated_seizures, is_seizure, mentions_seizure
 from fedward.tasks.seizure.listings import Listing, Seizure
 from fedward.tasks.seizure.survey import Annotation, seconds_of
+from fedward.tasks.withdrawal.patients import active_withdrawals
 
 CLASS_NAMES = {"interictal": 0, "preictal": 1}
 LIST_COLUMNS = ("file", "onset")
@@ -61,6 +62,8 @@ def read_bids(files: Sequence[Path], recordings: Sequence[Path]) -> list[Listing
     for path in filter(bids_patient, recordings):
         listing_for(path).path = path
     for path in filter(bids_patient, files):
+        if active_withdrawals().excludes(bids_patient(path)):
+            continue
         if path.name.endswith("_events.tsv") and path.parent.name not in ("ecg", "emg", "mov", "func", "beh"):
             _read_bids_events(path, listing_for(path))
         elif path.name.endswith("_scans.tsv"):
@@ -115,10 +118,14 @@ def _moment(text: str) -> datetime:
     return readings.pop()
 
 
+def tusz_patient(path: Path) -> str | None:
+    session = re.fullmatch(r"(.+)_s\d+_t\d+", path.stem)
+    return session[1] if session else None
+
+
 def read_tusz(path: Path) -> list[Listing]:
     table = read_table(path, ["start_time", "stop_time", "label"])
-    session = re.fullmatch(r"(.+)_s\d+_t\d+", path.stem)
-    listing = Listing(path.with_suffix(".edf"), session[1] if session else None)
+    listing = Listing(path.with_suffix(".edf"), tusz_patient(path))
     for row, event in _timed_rows(table, "start_time", "stop_time"):
         if row["label"].lower() != _TUSZ_BACKGROUND:
             _add(listing, event, table, row)
