@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 from fedward import api
 from fedward.core.errors import UserError
@@ -18,7 +19,9 @@ from fedward.report.run_folder import RunFolder
 from fedward.server.loop import RoundLoop
 from fedward.server.state import Checkpoint
 from fedward.site.local_layers import with_own_layers
+from fedward.site.patient_scores import PatientScores
 from fedward.site.splits import split_records
+from fedward.study.outcomes import Outcome
 from fedward.tasks import get_task, parse_job
 from fedward.tasks.data import Record
 from fedward.tasks.weights import get_weights
@@ -133,13 +136,13 @@ def test_a_private_run_of_0_2_resumes_within_its_budget_and_on_its_split(second,
     assert sides_of(opened)["train"] == EXPECTED_OF_SECOND["private_sides"]["train"]
 
 
-def test_a_study_of_0_2_has_no_cell_to_run_again(second, fedward):
+def test_a_study_of_0_2_opens_and_its_job_has_the_keys_that_name_its_cells(second, fedward):
     assert fedward("report", second / "study")[0] == 0
-    before = json.loads((second / "study" / "study.json").read_text())
-    data = {"a": write_table(second / "a.npz")}
-    assert api.forecast(EXPECTED_OF_SECOND["study"], data, second / "study", workers=1).to_run == 0
-    findings = api.study(EXPECTED_OF_SECOND["study"], data, second / "study", workers=1)
-    assert findings.model_dump(mode="json")["cells"] == before["cells"]
+    (cell,) = (second / "study" / "cells").iterdir()
+    assert Outcome.model_validate_json((cell / "outcome.json").read_bytes()).status == "completed"
+    assert PatientScores.load(get_task("seizure"), cell / "test.safetensors").metrics["auroc"] > 0.5
+    winner = yaml.safe_load((second / "study/winner/app/config/job.yaml").read_text())
+    assert parse_job(winner).model_dump(mode="json") == winner
 
 
 def test_a_sites_layers_of_0_2_open(second, polyp_sites):

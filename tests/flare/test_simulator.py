@@ -1,4 +1,8 @@
+import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -24,14 +28,19 @@ def without_times(metrics):
     return metrics | {"seconds": 0, "peak_memory": 0, "run": "", "rounds": rounds}
 
 
-@pytest.fixture
-def faulty_sites(monkeypatch):
+def with_classes(monkeypatch, file, **classes):
     def write_job(job, folder, weights):
         jobs.write_job(job, folder, weights)
-        shutil.copy(Path(__file__).with_name("faulty_executor.py"), folder / "app" / "custom")
+        shutil.copy(Path(__file__).with_name(file), folder / "app" / "custom")
 
-    monkeypatch.setattr(jobs, "EXECUTOR", "faulty_executor.FaultyExecutor")
+    for name, path in classes.items():
+        monkeypatch.setattr(jobs, name, path)
     monkeypatch.setattr(simulator, "write_job", write_job)
+
+
+@pytest.fixture
+def faulty_sites(monkeypatch):
+    with_classes(monkeypatch, "faulty_executor.py", EXECUTOR="faulty_executor.FaultyExecutor")
 
 
 def test_a_job_folder_runs_as_it_is_and_says_that_it_was_quick(tmp_path):
@@ -82,6 +91,33 @@ def test_bad_and_slow_sites_are_dropped_and_the_run_goes_on(faulty_sites, tmp_pa
     assert "deadline" in dropped["slow"]
     assert {"good", "nan", "nonsense"} <= set(history.test.sites)
     assert "it runs fedward 9.0.0" in history.absent["newer"]
+
+
+def test_no_pause_in_the_controller_loses_a_request(monkeypatch, tmp_path):
+    with_classes(monkeypatch, "jittery.py", CONTROLLER="jittery.JitteryController", EXECUTOR="jittery.FedwardExecutor")
+    job, names = table_job(rounds=30, local_epochs=1, deadline=60), ["a", "b", "never-woken"]
+    settings = simulated_sites(job, dict.fromkeys(names, write_table(tmp_path / "t.npz")))
+    history = simulator.run_in_simulator(job, settings, tmp_path / "run")
+    assert [record.sites for record in history.rounds] == [names] * 30
+
+
+def test_after_ctrl_c_the_same_command_resumes(tmp_path):
+    command = [sys.executable, "-m", "fedward", "simulate", "seizure-fedadam", "--set", "rounds=150", "--threads", "1"]
+    command += ["--set", "precision=fp32", "--site", f"a={write_table(tmp_path / 't.npz')}", "--out"]
+    with subprocess.Popen([*command, tmp_path / "run"], stderr=subprocess.PIPE, text=True, process_group=0) as process:
+        lines = (line for line in process.stderr if line.startswith("Round"))
+        for _ in range(3):
+            next(lines)
+        os.killpg(process.pid, signal.SIGINT)
+        assert "Run the same command again" in process.stderr.read()
+    assert (process.returncode, read_metrics(tmp_path / "run")["status"]) == (130, "failed")
+    subprocess.run([*command, tmp_path / "run"], check=True, capture_output=True)
+    subprocess.run([*command, tmp_path / "unbroken", "--engine", "local"], check=True, capture_output=True)
+    assert 0 < read_metrics(tmp_path / "run")["resumed_after"][0] < 150
+    assert (
+        read_metrics(tmp_path / "run")["rounds"][-1] | {"seconds": 0}
+        == without_times(read_metrics(tmp_path / "unbroken"))["rounds"][-1]
+    )
 
 
 def test_a_killed_site_fails_the_run_and_leaves_no_process(faulty_sites, tmp_path):

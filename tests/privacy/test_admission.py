@@ -167,3 +167,16 @@ def test_a_completed_private_run_spends_again_only_under_a_new_name(tmp_path):
     assert spent(tmp_path) <= 3
     attempt(job.changed({"run": "second"}), "second")
     assert spent(tmp_path) > 4
+
+
+@pytest.mark.parametrize("how", ["listed", "removed"])
+def test_a_patient_who_leaves_in_the_middle_of_a_run_is_not_in_the_next_request(how, tmp_path):
+    site, everyone = hospital(tmp_path), with_weights(table_job(), score="all")
+    assert site.answer(everyone).scores["samples"].sum() == 300
+    if how == "listed":
+        (tmp_path / "withdrawn.txt").write_text("29\n")
+    else:
+        np.savez(tmp_path / "t.npz", **{name: rows[:290] for name, rows in np.load(tmp_path / "t.npz").items()})
+    assert site.answer(everyone).scores["samples"].sum() == 290
+    (tmp_path / "withdrawn.csv").write_text("28\n")
+    assert code_of(site.answer(everyone)) == "data"

@@ -68,6 +68,14 @@ def test_workers_give_what_one_process_does(tables, tmp_path):
         assert ours.arms["federated"]["auroc"].value == pytest.approx(theirs.arms["federated"]["auroc"].value, abs=2e-3)
 
 
+@pytest.mark.parametrize("rounds", [1, 4])
+def test_a_cell_whose_scores_are_not_finite_is_recorded_as_diverged(rounds, tables, tmp_path):
+    settings = {"rounds": rounds, "local_epochs": 1, "optimizer": "sgd", "precision": "fp32"}
+    spec = {"task": "seizure", "arms": ["federated"], "settings": settings, "grid": {"lr": [1e20, 0.1]}}
+    cells = api.study(spec, tables, tmp_path / "study", workers=1).cells
+    assert [(cell.status, cell.chosen) for cell in cells] == [("diverged", False), ("completed", True)]
+
+
 def test_a_diverged_cell_is_recorded_and_validation_picks_the_winner(tables, tmp_path):
     grid = {"lr": [1e-5, 0.3, 1e30], "mu": [0.1, 1]}
     spec = BASE | {"arms": ["federated"], "settings": BASE["settings"] | {"optimizer": "sgd"}, "grid": grid}

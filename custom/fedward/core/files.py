@@ -100,13 +100,6 @@ def visible_files(folder: Path, skips_folder: Callable[[str], bool] = lambda nam
     return sorted(files)
 
 
-def unwrapped(folder: Path) -> Path:
-    """Unpacking an archive often leaves the data a folder down."""
-    entries = visible_entries(folder)
-    is_wrapper = len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink()
-    return unwrapped(entries[0]) if is_wrapper else folder
-
-
 def subfolder(parent: Path, name: str) -> Path | None:
     """The folder of that lower-case name, in any case, and the inner one where it is nested twice."""
     found = next((entry for entry in visible_entries(parent) if entry.name.lower() == name and entry.is_dir()), None)

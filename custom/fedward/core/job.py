@@ -39,8 +39,8 @@ class Job(Settings):
     """The task's own networks. Plugins add others."""
     INHERITED: ClassVar[tuple[str, ...]] = ("model", "pretrained", "seed", "validation_fraction", "test_fraction")
     """What a job takes from the model that it starts from: its shape, its inputs and its split."""
-    LABELLING: ClassVar[tuple[str, ...]] = ()
-    """The task's keys that decide which samples exist, or their classes. No refusal of a site may depend on them."""
+    LABELLING: ClassVar[tuple[str, ...] | None] = None
+    """The task's keys that decide which samples exist, or their classes. None is all of the task's own."""
 
     task: Annotated[str, AnyCase] = Field(description="What to learn.")
     strategy: Annotated[StrategyName, AnyCase] = Field("fedavg", description="How the server combines updates.")
@@ -135,6 +135,11 @@ class Job(Settings):
             self.quick.update({key: checked[key_name(key)] for key in self.quick})  # YAML left them as text
         return self
 
+    @classmethod
+    def task_keys(cls) -> set[str]:
+        """The keys that this task adds to the common ones."""
+        return cls.model_fields.keys() - Job.model_fields.keys()
+
     @property
     def name(self) -> str:
         return f"{self.task}-{self.strategy if self.rounds else 'evaluate'}{'-dp' if self.privacy else ''}"
@@ -200,7 +205,7 @@ class Job(Settings):
         """As it must be to start from a model of the `earlier` job. One that trains nothing also scores as it did."""
         if earlier.task != self.task:
             raise UserError(f"This is a {self.task} job, and the model to start from is for {earlier.task}.")
-        own = () if self.rounds else type(self).model_fields.keys() - Job.model_fields.keys()
+        own = () if self.rounds else self.task_keys()
         return self.changed(earlier.model_dump(include={*self.INHERITED, *own}))
 
     def quickened(self) -> Self:

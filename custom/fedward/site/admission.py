@@ -54,7 +54,7 @@ def check_data(dataset: Dataset, plan: Plan | None, policy: Policy, home: Home) 
 
 
 def with_default_labelling(job: Job) -> Job:
-    return job.with_defaults(job.LABELLING)
+    return job.with_defaults(job.task_keys() if job.LABELLING is None else job.LABELLING)
 
 
 def min_patients(policy: Policy, home: Home) -> int:

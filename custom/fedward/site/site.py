@@ -142,8 +142,8 @@ class Site:
 
     def _from_data(self, request: Request, job: Job, placement: Placement, check: Check) -> Reply:
         with _blaming("data"):
-            if self._dataset is None:
-                self.workload = None
+            if self._dataset is None or not self._dataset.is_current():
+                self._dataset = self.workload = None
                 self._dataset = self._prepare(job, placement, check)
             if request.stage == "prepare":
                 return Done()

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -48,6 +50,9 @@ class Entry:
     def scratch(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
         """An array in a nameless file beside this entry: it need not fit in memory, and it ends with the process."""
         with TemporaryFile(dir=self.path.parent) as file:
+            # On a full disk, writing to a mapped file that has no blocks yet would kill the process.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, max(1, math.prod(shape) * np.dtype(dtype).itemsize))
             return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 

@@ -98,7 +98,7 @@ class ClassifierTask(BinaryTask[JobType, Source, Sample, Classifier]):
 
         labels = [class_of(manifest, row, classes) for row in rows]
         files = [_File(row["path"]) for row in rows]
-        job_steers_decoding = bool(type(job).model_fields.keys() - Job.model_fields.keys())
+        job_steers_decoding = bool(job.task_keys())
         entries = cache.prepare(files, decode, self.preprocessing(job, {}), optional=lambda file: job_steers_decoding)
         records, skipped = [], dict[str, list[str]]()
         for row, label, entry in zip(rows, labels, entries, strict=True):

@@ -22,6 +22,7 @@ class PolypJob(Job):
     MOMENTUM = 0.3  # few rounds, and the first matter most: at 0.9 the server lags behind the sites
     MODELS = ("dino", "convnext", "caranet", "unet")
     INHERITED = (*Job.INHERITED, "backbone", "decoder_width", "image_size")
+    LABELLING = ()
 
     task: Annotated[Literal["polyp"], AnyCase] = default("task", "polyp")
     model: Annotated[str, AnyCase] = default("model", "dino")

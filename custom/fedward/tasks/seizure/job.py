@@ -21,7 +21,7 @@ class SeizureJob(Job):
 
     MODELS = ("mlp",)
     INHERITED = (*Job.INHERITED, "features", "compress", "highpass_hz", "lowpass_hz", "preictal_minutes")
-    LABELLING = ("preictal_minutes", "postictal_minutes", "interictal_margin_minutes")
+    LABELLING = ("preictal_minutes", "postictal_minutes", "interictal_margin_minutes", "highpass_hz", "lowpass_hz")
 
     task: Annotated[Literal["seizure"], AnyCase] = default("task", "seizure")
     model: Annotated[str, AnyCase] = default("model", "mlp")
