@@ -10,17 +10,22 @@ participants:
     org: coordinator
     fed_learn_port: 8002
 
+  # A site declines every job until its policy has a budget, or else allow_without_privacy.
+  # This one's admin will choose, in the kit's local/fedward.yaml.
   - name: hospital-a
     type: client
     org: hospital_a
 
-  # `fedward` seeds a site's local/fedward.yaml, which is then the site's own to change.
+  # `fedward` seeds that file in a new kit. It is then the site's own to change.
   - name: hospital-b
     type: client
     org: hospital_b
     # fedward:
     #   policy: {unit: patient, epsilon: 8}
-    # Or, for a site that does not require privacy and wants jobs to bring their own code:
+    # Or, for a site that takes jobs without differential privacy:
+    # fedward:
+    #   policy: {allow_without_privacy: true}
+    # Only such a site can also let jobs bring their own code:
     # accept_code: true
 
   - name: lead@example.org

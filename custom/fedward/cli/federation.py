@@ -67,9 +67,10 @@ def check(
     for finding in check_kit(kit):
         findings.append(finding)
         if not as_json:
-            print(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.check}: {finding.text}", flush=True)
+            passed = "WARN" if finding.warning else "ok  "
+            print(f"{passed if finding.ok else 'FAIL'}  {finding.check}: {finding.text}", flush=True)
     if as_json:
-        print_json({finding.check: {"ok": finding.ok, "text": finding.text} for finding in findings})
+        print_json({name: {"ok": ok, "warning": warning, "text": text} for name, ok, text, warning in findings})
     if failed := [finding.check for finding in findings if not finding.ok]:
         raise UserError(f"This site is not ready: {', '.join(failed)}.")
 

@@ -15,16 +15,16 @@ from nvflare.lighter.spec import Builder
 from fedward.core.errors import UserError
 from fedward.core.files import write_text
 from fedward.core.progress import log
-from fedward.core.settings import parse
+from fedward.core.settings import key_name
 from fedward.flare.jobs import CONTROLLER, EXECUTOR, FILTER, built_in_jobs, export_job, find_job
-from fedward.site.settings import FILE_NAME, SiteSettings
+from fedward.flare.kit import release, scripts
+from fedward.flare.kit.project_file import check_project
+from fedward.site.settings import FILE_NAME
 
 _TEXTS = Environment(
     loader=PackageLoader("fedward.flare.kit", "texts"), undefined=StrictUndefined, keep_trailing_newline=True
 )
 _LOG_COMPONENTS = ("site_log_streamer", "log_receiver")
-_START_SCRIPT_ANCHOR = 'echo "WORKSPACE set to $WORKSPACE"\n'
-_START_SCRIPT_ADDITION = 'umask 077\nexport FEDWARD_STATE="$WORKSPACE/fedward"\n'
 
 
 class FedwardBuilder(Builder):
@@ -34,6 +34,7 @@ class FedwardBuilder(Builder):
     """
 
     def build(self, project: Project, ctx: ProvisionContext) -> None:
+        check_project(project)  # `nvflare provision` comes straight here
         clients, server = project.get_clients(), project.get_server()
         takes_code = any(client.get_prop("accept_code") is True for client in clients)
         self._build_server(server, takes_code, project, ctx)
@@ -55,12 +56,9 @@ class FedwardBuilder(Builder):
         _write_service(server, project, ctx)
 
     def _build_site(self, client: Participant, project: Project, ctx: ProvisionContext) -> None:
-        local, given = Path(ctx.get_local_dir(client)), client.get_prop("fedward") or {}
+        local = Path(ctx.get_local_dir(client))
+        given = {key_name(key): value for key, value in (client.get_prop("fedward") or {}).items()}
         takes_code = client.get_prop("accept_code") is True
-        if parse(SiteSettings, given, f"{client.name}'s fedward settings").policy.unit and takes_code:
-            raise UserError(
-                f"{client.name} requires privacy, so it cannot accept code: code could get round the policy."
-            )
         _write_json(
             local / "resources.json", _hardened_resources(local, [EXECUTOR, FILTER]) | {"allow_log_streaming": False}
         )
@@ -81,7 +79,18 @@ class FedwardBuilder(Builder):
                 export_job(find_job(name)[0], Path(ctx.get_transfer_dir(admin), name), min_sites=min_sites)
             except UserError as error:
                 log.warning("%s's kit has no %s. %s", admin.name, name, error)
-        _render("admin.md", Path(ctx.get_ws_dir(admin), "README.md"), name=admin.name, project=project.name)
+        kit = Path(ctx.get_ws_dir(admin))
+        scripts.amend_console(kit / "startup")
+        _write_readme("admin.md", kit, name=admin.name, project=project.name)
+        # Only a lead's kit lists the sites, so that adding one leaves the other kits as they are.
+        sites = sorted(client.name for client in project.get_clients())
+        _write_json(kit / "startup" / release.FILE_NAME, {"version": version("fedward"), "sites": sites})
+
+
+def remove_stock_readme(kit: Path) -> None:
+    """Delete NVFlare's readme.txt, whose steps are not those for a fedward kit."""
+    for folder in (kit, kit / "startup"):
+        (folder / "readme.txt").unlink(missing_ok=True)
 
 
 def _hardened_resources(local: Path, classes: list[str]) -> dict[str, Any]:
@@ -101,20 +110,22 @@ def _authorization(takes_code: bool, more: dict[str, str]) -> dict[str, Any]:
     roles = {"project_admin": may_run("any"), "lead": may_run("n:submitter"), "org_admin": viewer, "member": viewer}
     return {
         "format_version": "1.0",
-        "permissions": {role: own | {"shell_commands": "none"} for role, own in roles.items()},
+        "permissions": {role: rights | {"shell_commands": "none"} for role, rights in roles.items()},
     }
 
 
 def _write_service(participant: Participant, project: Project, ctx: ProvisionContext) -> None:
-    kit, script = Path(ctx.get_ws_dir(participant)), Path(ctx.get_kit_dir(participant), "sub_start.sh")
-    before, anchor, after = script.read_text().partition(_START_SCRIPT_ANCHOR)
-    if not anchor:
-        raise UserError("This NVFlare's start script is not one that fedward knows. Install nvflare 2.9.")
-    script.write_text(before + anchor + _START_SCRIPT_ADDITION + after)
+    kit = Path(ctx.get_ws_dir(participant))
+    scripts.amend_start_and_stop(kit / "startup")
     facts = {"name": participant.name, "project": project.name}
     _render("fedward.service", kit / "fedward.service", **facts)
-    _render("server.md" if participant is project.get_server() else "site.md", kit / "README.md", **facts)
-    _write_json(script.with_name("fedward.json"), {"version": version("fedward")})
+    _write_readme("server.md" if participant is project.get_server() else "site.md", kit, **facts)
+    _write_json(kit / "startup" / release.FILE_NAME, {"version": version("fedward")})
+
+
+def _write_readme(template: str, kit: Path, **values: object) -> None:
+    _render(template, kit / "README.md", **values)
+    remove_stock_readme(kit)
 
 
 def _render(template: str, path: Path, **values: object) -> None:

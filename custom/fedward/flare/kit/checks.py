@@ -1,22 +1,24 @@
 """Checking a site's kit before it joins, with the cure for each fault."""
 
 import json
+import re
+import shlex
 import shutil
-import socket
-import ssl
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 
 from fedward.core.errors import UserError
 from fedward.flare.jobs import EXECUTOR, FILTER
+from fedward.flare.kit import release
+from fedward.flare.kit.certificates import first_notice, kit_certificates
+from fedward.flare.kit.handshake import is_issued_by, server_certificate, server_of, tls_context
+from fedward.flare.kit.opening import how_to_open
+from fedward.flare.kit.scripts import DAEMON
 from fedward.flare.wire import release_line
 from fedward.privacy.accounting import epsilon
 from fedward.privacy.ledger import ledgers_in
@@ -28,22 +30,28 @@ from fedward.site.units import count_patients
 from fedward.site.workload import cache_folder
 from fedward.tasks import parse_job
 
-LEAST_DAYS_LEFT = 14
 LEAST_FREE_BYTES = 2 * 2**30
-_CONNECT_SECONDS = 10
 
 
 class Finding(NamedTuple):
     check: str
     ok: bool
     text: str
+    warning: bool = False
+
+
+class _Warning(NamedTuple):
+    """What a check returns when the site works, but its admin should act."""
+
+    text: str
 
 
 def check_kit(kit: Path) -> Iterator[Finding]:
     home = kit_home(kit)
     yield _run("versions", partial(_versions, kit))
-    yield _run("certificates", partial(_certificates, kit / "startup"))
-    yield _run("server", partial(_server, kit / "startup"))
+    yield _run("path", partial(_path, kit))
+    yield _run("certificates", partial(_certificates, kit))
+    yield _run("server", partial(_server, kit))
     yield _run("hardening", partial(_hardening, kit / "local", home))
     try:
         settings = read_site_settings(home.settings_file)
@@ -59,72 +67,69 @@ def check_kit(kit: Path) -> Iterator[Finding]:
     yield _run("policy", partial(_policy, settings, home))
 
 
-def _run(name: str, check: Callable[[], str]) -> Finding:
+def _run(name: str, check: Callable[[], str | _Warning]) -> Finding:
     try:
-        return Finding(name, True, check())
+        result = check()
     except UserError as error:
         return Finding(name, False, str(error))
     except (OSError, ValueError, KeyError) as error:
         return Finding(
             name, False, f"A file of the kit is missing or damaged ({error}). Ask the lead for the kit again."
         )
+    if isinstance(result, _Warning):
+        return Finding(name, True, result.text, warning=True)
+    return Finding(name, True, result)
 
 
-def _versions(kit: Path) -> str:
-    wanted = json.loads((kit / "startup" / "fedward.json").read_text())["version"]
-    if release_line(wanted) != release_line(version("fedward")):
-        raise UserError(f"The project uses fedward {wanted}, and this is {version('fedward')}. Install {wanted}.")
+def _versions(kit: Path) -> str | _Warning:
+    made_by, installed = release.kit_version(kit), version("fedward")
+    if release.is_from_later_release(kit):
+        raise UserError(f"The project uses fedward {made_by}, and this is {installed}. Install {made_by}.")
     if release_line(version("nvflare")) != "2.9":
         raise UserError(f"This is nvflare {version('nvflare')}. Install nvflare 2.9.")
+    if release.is_from_earlier_release(kit):
+        return _Warning(
+            f"This kit was made by fedward {made_by}, and works with {installed} once the server has that too. "
+            "For this release's start and stop scripts, ask the lead to provision again and send startup/."
+        )
     return ", ".join(f"{name} {version(name)}" for name in ("fedward", "nvflare", "torch"))
 
 
-def _certificates(startup: Path) -> str:
-    own, root = (x509.load_pem_x509_certificate((startup / name).read_bytes()) for name in ("client.crt", "rootCA.pem"))
-    try:
-        own.verify_directly_issued_by(root)
-        _tls_context(startup)
-    except (InvalidSignature, ValueError, ssl.SSLError) as error:
-        raise UserError("The key and certificates do not belong together. Ask the lead for startup/ again.") from error
-    if (startup / "client.key").stat().st_mode & 0o077:
-        raise UserError(f"Other users can read the key. Run: chmod 600 {startup / 'client.key'}")
-    now, expiry = datetime.now(UTC), min(own.not_valid_after_utc, root.not_valid_after_utc)
-    if now < own.not_valid_before_utc:
-        raise UserError("The certificate is not valid yet. Set this machine's clock.")
-    if (expiry - now).days < LEAST_DAYS_LEFT:
+def _path(kit: Path) -> str:
+    """Refuse a path that NVFlare would split, in a kit that starts NVFlare without fedward's daemon."""
+    path = str(kit.absolute())
+    if re.search(r"""[\s'"\\]""", path) and DAEMON not in (kit / "startup" / "sub_start.sh").read_text():
         raise UserError(
-            f"They are valid only until {expiry:%Y-%m-%d}. Ask the lead to run `fedward provision --renew`."
+            f"This kit's scripts cannot start a job in {path}, which has a space, a quote or a backslash. Ask the lead "
+            "to provision again and send startup/, or move the kit."
         )
-    return f"valid until {expiry:%Y-%m-%d}"
+    return path
 
 
-def _tls_context(startup: Path) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(startup / "rootCA.pem")
-    context.load_cert_chain(startup / "client.crt", startup / "client.key")
-    return context
+def _certificates(kit: Path) -> str | _Warning:
+    certificates = kit_certificates(kit)
+    root, site = certificates
+    if not is_issued_by(site, root):
+        raise UserError("The certificate is not from this kit's root CA. Ask the lead for startup/ again.")
+    tls_context(kit)
+    for certificate in certificates:
+        certificate.require_valid()
+    key = kit / "startup" / "client.key"
+    if key.stat().st_mode & 0o077:
+        raise UserError(f"Other users can read the key. Run: chmod 600 {shlex.quote(str(key))}")
+    if notice := first_notice(certificates):
+        return _Warning(notice)
+    return f"valid until {min(root.expiry, site.expiry):%Y-%m-%d}"
 
 
-def _server(startup: Path) -> str:
-    target = json.loads((startup / "fed_client.json").read_text())["servers"][0]["service"]["target"]
-    host, port = target.split(":")[:2]
-    context = _tls_context(startup)
-    try:
-        with socket.create_connection((host, int(port)), _CONNECT_SECONDS) as plain:
-            context.wrap_socket(plain, server_hostname=host).close()
-    except socket.gaierror as error:
-        raise UserError(f"The name {host} does not resolve here. Add it to your DNS or to /etc/hosts.") from error
-    except ssl.SSLCertVerificationError as error:
-        raise UserError(
-            f"{target} answers, but not as this project's server ({error.verify_message}). The lead must provision "
-            "the server under the name that sites dial, and send kits from the same root CA."
-        ) from error
-    except OSError as error:
-        raise UserError(
-            f"Cannot reach {target} ({error.strerror or error}). Ask the lead whether the server is up, and allow "
-            "outgoing connections to that port."
-        ) from error
-    return f"{target} answers with this project's certificate"
+def _server(kit: Path) -> str | _Warning:
+    certificate = server_certificate(kit)
+    if certificate is None:
+        return f"{server_of(kit)} answers; without mutual TLS, its certificate is not checked here"
+    certificate.require_valid()
+    if notice := certificate.notice():
+        return _Warning(notice)
+    return f"{server_of(kit)} answers with this project's certificate, valid until {certificate.expiry:%Y-%m-%d}"
 
 
 def _hardening(local: Path, home: Home) -> str:
@@ -137,7 +142,7 @@ def _hardening(local: Path, home: Home) -> str:
         "its class allow list is not exact": "*" in allowed or resources.get("class_list_enforcement_mode") == "warn",
         "its class allow list lacks fedward's classes": not {EXECUTOR, FILTER} <= set(allowed),
         "a privacy scope lacks fedward's filter": not scopes
-        or any(FILTER not in [own.get("path") for own in scope.get("task_result_filters", [])] for scope in scopes),
+        or any(FILTER not in [entry.get("path") for entry in scope.get("task_result_filters", [])] for scope in scopes),
         "admins can open a shell here": any(r == "any" or r.get("shell_commands", "none") != "none" for r in roles),
     }
     if found := [fault for fault, present in faults.items() if present]:
@@ -176,6 +181,8 @@ def _gpu(name: str) -> str:
 
 def _policy(settings: SiteSettings, home: Home) -> str:
     policy = settings.policy
+    if policy.is_closed:
+        raise UserError(how_to_open(home.settings_file))
     ledgers = {ledger.name: ledger.charges() for ledger in ledgers_in(home.state)}
     if not (policy.unit and policy.epsilon):
         return f"jobs need no differential privacy; a result covers {policy.least_patients} patients or more"

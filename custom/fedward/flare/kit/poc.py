@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -16,11 +17,16 @@ import psutil
 from fedward.core.errors import RunFailed, UserError
 from fedward.core.files import require_unused, write_text
 from fedward.core.progress import log
+from fedward.flare.kit import release
+from fedward.flare.kit.certificates import first_notice, kit_certificates
+from fedward.flare.kit.handshake import server_of
 
 SERVER, LEAD = "localhost", "lead@example.org"
 SITES = ("site-1", "site-2", "site-3")
 PROCESSES = "processes.json"
 _SECONDS_TO_CONNECT = 120
+# A copy of the folder may give the data a slightly later time than the kits.
+_SECONDS_TO_COPY = 10
 
 
 def project(port: int, sites: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -28,7 +34,7 @@ def project(port: int, sites: dict[str, dict[str, Any]]) -> dict[str, Any]:
     participants = [
         {"name": SERVER, "type": "server", "org": "lead", "fed_learn_port": port},
         {"name": LEAD, "type": "admin", "org": "lead", "role": "project_admin"},
-        *({"name": name, "type": "client", "org": name.replace("-", "_"), **own} for name, own in sites.items()),
+        *({"name": name, "type": "client", "org": name.replace("-", "_"), **keys} for name, keys in sites.items()),
     ]
     return {"api_version": 3, "name": "fedward_poc", "participants": participants}
 
@@ -43,6 +49,8 @@ def up(folder: Path, port: int | None = None) -> Path:
     if not (folder / PROCESSES).exists():
         require_unused(folder)
         _create(folder, port or free_port())
+    else:
+        refresh(folder)
     try:
         start_all(folder, SITES)
     except RunFailed:
@@ -75,10 +83,58 @@ def _create(folder: Path, port: int) -> None:
         except UserError as error:
             log.warning("%s", error)
     threads = share_of_cores(len(SITES))
-    settings = {
-        site: {"data": {task: f"../../../data/{task}/{site}" for task in tasks}, "threads": threads} for site in SITES
-    }
-    provision(project(port, {site: {"fedward": own} for site, own in settings.items()}), folder / "kits")
+    sites = {}
+    for site in SITES:
+        data = {task: f"../../../data/{task}/{site}" for task in tasks}
+        sites[site] = {"fedward": {"data": data, "threads": threads, "policy": {"allow_without_privacy": True}}}
+    provision(project(port, sites), folder / "kits")
+
+
+def refresh(folder: Path) -> None:
+    """Bring the kits of an earlier release up to date, and renew certificates in their last month."""
+    kits = folder / "kits"
+    is_outdated = release.is_from_earlier_release(kits / SERVER)
+    expiring = [name for name in (SERVER, LEAD, *SITES) if first_notice(kit_certificates(kits / name))]
+    if not (is_outdated or expiring):
+        return
+    from fedward.flare.kit.provisioning import provision
+
+    for site in SITES if is_outdated else ():
+        _open_if_synthetic(folder, site)
+    port = server_of(kits / LEAD).port
+    provision(project(port, {site: {} for site in SITES}), kits, expiring)
+    if any(status(folder).values()):
+        log.info("The kits have a new startup/, so the federation restarts.")
+        down(folder)
+
+
+def _open_if_synthetic(folder: Path, site: str) -> None:
+    from fedward.flare.kit.opening import allow_without_privacy
+    from fedward.site.settings import FILE_NAME, read_site_settings
+
+    local = folder / "kits" / site / "local"
+    settings = read_site_settings(local / FILE_NAME)
+    if not settings.policy.is_closed:
+        return
+    made = (local / "privacy.json").stat().st_mtime + _SECONDS_TO_COPY
+    is_synthetic = all(_is_synthetic(folder, site, task, source, made) for task, source in settings.data.items())
+    if not (settings.data and is_synthetic and allow_without_privacy(local / FILE_NAME)):
+        log.warning(
+            "%s stays closed, as its data or policy is not what `poc up` wrote. To see how to open it, run: "
+            "fedward site check %s",
+            site,
+            shlex.quote(str(local.parent)),
+        )
+
+
+def _is_synthetic(folder: Path, site: str, task: str, source: str | dict[str, Any], made: float) -> bool:
+    """Tell whether a source is the site's synthetic folder, with nothing linked or put into it since it was `made`."""
+    synthetic = folder.resolve() / "data" / task / site
+    path = source.get("path", "") if isinstance(source, dict) else source
+    if (folder / "kits" / site / "local" / path).resolve() != synthetic or not synthetic.is_dir():
+        return False
+    entries = [synthetic, *synthetic.rglob("*")]
+    return not any(entry.is_symlink() or entry.stat().st_mtime > made for entry in entries)
 
 
 def start(folder: Path, name: str) -> None:

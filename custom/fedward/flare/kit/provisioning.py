@@ -4,23 +4,32 @@ import json
 import os
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from copy import deepcopy
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import psutil
 import yaml
 from nvflare.lighter.constants import CtxKey
+from nvflare.lighter.entity import Participant, Project
 from nvflare.lighter.prov_utils import prepare_builders
 from nvflare.lighter.provision import prepare_project
 from nvflare.lighter.provisioner import Provisioner
+from nvflare.lighter.utils import load_yaml_include
 
 from fedward.core.errors import UserError, some_of
-from fedward.core.files import read_text, require_unused, write_text
+from fedward.core.files import read_text, require_unused
+from fedward.core.progress import log
 from fedward.core.settings import MOST_BYTES, read_yaml
 from fedward.flare.jobs import BUILDER
-from fedward.tasks.cache import digest
+from fedward.flare.kit.authority import Authority
+from fedward.flare.kit.builder import remove_stock_readme
+from fedward.flare.kit.certificates import first_notice, kit_certificates
+from fedward.flare.kit.project_file import check_project, first_settings, warn_of_unused_keys
+from fedward.site.home import is_kit, kit_home
+from fedward.site.settings import read_site_settings
 
 AUTHORITY = "authority"
 BUILDERS = [
@@ -30,44 +39,61 @@ BUILDERS = [
     {"path": BUILDER},
     {"path": "nvflare.lighter.impl.signature.SignatureBuilder"},
 ]
-_IN_A_CERTIFICATE = ("type", "org", "role", "host_names", "default_host")
 
 
 def read_project(path: Path) -> dict[str, Any]:
     read_yaml(path)  # for its limits and its messages; NVFlare needs the numbers typed
-    return yaml.safe_load(read_text(path, MOST_BYTES)) or {}
-
-
-def provision(project: dict[str, Any], out: Path, renew: Collection[str] = ()) -> dict[str, str]:
-    """What became of each participant's kit. Of a kit that exists, only `startup/` can change."""
-    project = deepcopy(project | {"builders": project.get("builders") or BUILDERS})  # NVFlare consumes it
-    if BUILDER not in [builder.get("path") for builder in project["builders"]]:
-        raise UserError(
-            f"The project's builders lack {BUILDER}, so its kits would not be hardened. Add it, or list none."
-        )
+    project = yaml.safe_load(read_text(path, MOST_BYTES)) or {}
     try:
-        prepared, builders = prepare_project(project), prepare_builders(project)
-    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
-        raise UserError(f"The project file is not valid: {error}") from error
-    participants = {str(entry["name"]): entry for entry in _with_props(prepared)}
-    if unknown := sorted(set(renew) - {"all", *participants}):
-        raise UserError(f"--renew names {some_of(unknown)}, but the participants are {some_of(list(participants))}.")
-    if AUTHORITY in participants or not prepared.get_server():
+        return load_yaml_include(str(path.parent), project)
+    except (OSError, ValueError, AttributeError, NameError, yaml.YAMLError) as error:
+        raise UserError(
+            f"{path} has an `include` that cannot be read ({error}). It must name a YAML file in that folder."
+        ) from error
+
+
+def provision(definition: dict[str, Any], out: Path, renew: Collection[str] = ()) -> dict[str, str]:
+    """Make or update each participant's kit, and return what became of it. A kit's `local/` and state never change."""
+    project, builders = _prepare(definition)
+    names = [participant.name for participant in project.get_all_participants()]
+    if unknown := sorted(set(renew) - {"all", *names}):
+        raise UserError(f"--renew names {some_of(unknown)}, but the participants are {some_of(names)}.")
+    if AUTHORITY in names or not project.get_server():
         raise UserError(f"A project needs one server, and no participant named '{AUTHORITY}'.")
-    _check_same_project(out, prepared.name)
+    _check_same_project(out, project.name)
+    authority = Authority(out / AUTHORITY / project.name / "state")
+    server = project.get_server().name
+    former_kit = _former_server_kit(out, server, authority.last_participants)
     with _private_files():
-        _drop_stale_certificates(out / AUTHORITY / prepared.name / "state", participants, renew)
-        built = _build(Provisioner(str(out / AUTHORITY), builders), prepared)
-        changes = {name: _update_kit(built / name, out / name) for name in participants}
+        authority.reissue_stale(project, renew)
+        built = _build(Provisioner(str(out / AUTHORITY), builders), project)
+        if former_kit:
+            former_kit.rename(out / server)
+        changes = {name: _update_kit(built / name, out / name) for name in names}
+        if former_kit:
+            (built / server / "fedward.service").replace(out / server / "fedward.service")
+            changes[server] = (
+                f"renamed from {former_kit.name}, with its checkpoints, jobs and local/. "
+                "If the server runs from a copy, replace only its startup/"
+            )
         shutil.rmtree(built)
-        _note_issued(out / AUTHORITY / prepared.name / "state", participants)
+        authority.note_issued(project)
+    _warn(project, out, authority.last_participants)
     return changes
 
 
-def _with_props(project: Any) -> Iterator[dict[str, Any]]:
-    for participant in project.get_all_participants():
-        own = {key: participant.get_prop(key) for key in _IN_A_CERTIFICATE}
-        yield own | {"name": participant.name, "type": participant.type, "org": participant.org}
+def _prepare(definition: dict[str, Any]) -> tuple[Project, list[Any]]:
+    definition = deepcopy(definition | {"builders": definition.get("builders") or BUILDERS})  # NVFlare consumes it
+    try:
+        if BUILDER not in [builder.get("path") for builder in definition["builders"]]:
+            raise UserError(
+                f"The project's builders lack {BUILDER}, so its kits would not be hardened. Add it, or list none."
+            )
+        project, builders = prepare_project(definition), prepare_builders(definition)
+    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
+        raise UserError(f"The project file is not valid: {error}") from error
+    check_project(project)
+    return project, builders
 
 
 def _check_same_project(out: Path, name: str) -> None:
@@ -81,6 +107,28 @@ def _check_same_project(out: Path, name: str) -> None:
         )
 
 
+def _former_server_kit(out: Path, server: str, last_participants: Collection[str]) -> Path | None:
+    """Find the server's kit under its last name, if the server has been renamed."""
+    kits = [out / name for name in last_participants if (out / name / "startup" / "fed_server.json").exists()]
+    if not kits or out / server in kits:
+        return None
+    if (out / server).exists():
+        raise UserError(
+            f"The server was {kits[0].name}, and its kit cannot take the new name, as {out / server} exists. "
+            "Move that folder away."
+        )
+    if _is_running(kits[0]):
+        raise UserError(f"The server is running in {kits[0]}, which must move to the new name. Stop the server first.")
+    return kits[0]
+
+
+def _is_running(server_kit: Path) -> bool:
+    """NVFlare's server makes its kit its working directory."""
+    folder = str(server_kit.resolve())
+    processes = [process.info for process in psutil.process_iter(["cwd", "cmdline"])]
+    return any(process["cwd"] == folder and "fed_server.json" in (process["cmdline"] or ()) for process in processes)
+
+
 @contextmanager
 def _private_files() -> Iterator[None]:
     """NVFlare would leave the root CA's key readable by all."""
@@ -91,23 +139,7 @@ def _private_files() -> Iterator[None]:
         os.umask(earlier)
 
 
-def _drop_stale_certificates(state: Path, participants: dict[str, Any], renew: Collection[str]) -> None:
-    """NVFlare reuses a certificate even when the host names or the role in it have changed."""
-    if not (state / "cert.json").exists():
-        return
-    certificates = json.loads((state / "cert.json").read_text())
-    issued = json.loads((state / "issued.json").read_text()) if (state / "issued.json").exists() else {}
-    for name, entry in participants.items():
-        if name in renew or "all" in renew or issued.get(name, digest(entry)) != digest(entry):
-            certificates.pop(name, None)
-    write_text(state / "cert.json", json.dumps(certificates))
-
-
-def _note_issued(state: Path, participants: dict[str, Any]) -> None:
-    write_text(state / "issued.json", json.dumps({name: digest(entry) for name, entry in participants.items()}))
-
-
-def _build(provisioner: Provisioner, project: Any) -> Path:
+def _build(provisioner: Provisioner, project: Project) -> Path:
     """NVFlare prints a builder's error and carries on."""
     with redirect_stdout(printed := StringIO()), redirect_stderr(printed):
         context = provisioner.provision(project)
@@ -126,4 +158,54 @@ def _update_kit(built: Path, kit: Path) -> str:
     changed = [f for f in files if not (old := kit / "startup" / f.name).exists() or old.read_bytes() != f.read_bytes()]
     for file in changed:
         file.replace(kit / "startup" / file.name)
+    if (built / "README.md").exists():
+        (built / "README.md").replace(kit / "README.md")
+        remove_stock_readme(kit)
     return "startup/ changed: send it again" if changed else "unchanged"
+
+
+def _warn(project: Project, out: Path, last_participants: Collection[str]) -> None:
+    """Name what the lead may expect of provisioning, but has not happened."""
+    warn_of_unused_keys(project)
+    names = [participant.name for participant in project.get_all_participants()]
+    notices = [first_notice(kit_certificates(out / name)) for name in names]
+    for notice in dict.fromkeys(filter(None, notices)):
+        log.warning("%s", notice)
+    for client in project.get_clients():
+        if differences := _unapplied_settings(client, out / client.name):
+            log.warning(
+                "%s keeps its local/, which differs from the project file in %s. Its admin must change it there.",
+                client.name,
+                " and ".join(differences),
+            )
+    server_kit = out / project.get_server().name
+    if any(client.get_prop("accept_code") for client in project.get_clients()) and _refuses_code(server_kit):
+        log.warning(
+            "The server keeps its local/, which refuses code. To accept it, set the leads' byoc to any in %s.",
+            server_kit / "local" / "authorization.json",
+        )
+    gone = [name for name in last_participants if name not in names and is_kit(out / name)]
+    if gone and any(client.name not in last_participants for client in project.get_clients()):
+        log.warning(
+            "%s has left the project. A site that was only renamed must keep its kit, which holds its privacy "
+            "ledgers and splits, and take just the new name's startup/.",
+            some_of(gone),
+        )
+
+
+def _refuses_code(server_kit: Path) -> bool:
+    roles = json.loads((server_kit / "local" / "authorization.json").read_text())["permissions"].values()
+    return all(isinstance(rights, dict) and rights.get("byoc", "none") == "none" for rights in roles)
+
+
+def _unapplied_settings(client: Participant, kit: Path) -> list[str]:
+    """List what the project file gives a site that its kit does not have."""
+    home, wanted = kit_home(kit), first_settings(client)
+    differences = []
+    if client.get_prop("accept_code", False) != home.accepts_code:
+        differences.append("`accept_code`")
+    with suppress(UserError):  # `site check` reports a file that cannot be read
+        present = read_site_settings(home.settings_file)
+        keys = sorted(wanted.model_fields_set)
+        differences += [f"`{key}`" for key in keys if getattr(wanted, key) != getattr(present, key)]
+    return differences

@@ -12,15 +12,20 @@ data:
 #    path: /data/faces
 #    withdrawn: [p004]
 
-# What may leave. With no unit, jobs may run without differential privacy.
+# What may leave. This site declines every job until the policy has a budget, or else allow_without_privacy.
+# To use a line, delete its # and keep the spaces.
 policy:
-{{ sections.get("policy", "") }}#  unit: patient              # jobs must protect this unit or a larger one: record, patient or site
+{{ sections.get("policy", "") }}# Either a budget, which requires differential privacy of every job:
+#  unit: patient              # jobs must protect this unit or a larger one: record, patient or site
 #  epsilon: 8                 # the budget of each data set, over all jobs, for ever
 #  delta: 1.0e-5
+# Or no budget. Weights that leave can then reveal patients' data, and a later budget cannot undo that:
+#  allow_without_privacy: true
+# With either:
 #  tasks: [polyp, seizure]    # all, if not given
 #  min_patients: 3            # the fewest patients that a count, a score or an update may cover
 
-# cache: /scratch/fedward     # decoded patient data; by default fedward/cache in this kit
-# threads: 8                  # by default all cores
-# device: cuda:0              # by default a GPU, if there is one
+#cache: /scratch/fedward      # decoded patient data; by default fedward/cache in this kit
+#threads: 8                   # by default all cores
+#device: cuda:0               # by default a GPU, if there is one
 {{ others }}
