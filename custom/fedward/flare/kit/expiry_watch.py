@@ -8,7 +8,7 @@ from pathlib import Path
 from fedward.core.errors import UserError
 from fedward.core.progress import log
 from fedward.flare.kit.certificates import Certificate, kit_certificates
-from fedward.flare.kit.handshake import server_certificate
+from fedward.flare.kit.handshake import ServerUnreachable, server_certificate
 
 _SECONDS_BETWEEN_CHECKS = 3600
 _SECONDS_BETWEEN_CHECKS_IN_TROUBLE = 60
@@ -36,7 +36,8 @@ class ExpiryWatch:
             if self.is_site and (server := server_certificate(self.kit)):
                 certificates.append(server)
         except UserError as error:
-            self._log(logging.ERROR, str(error))
+            level = logging.WARNING if isinstance(error, ServerUnreachable) else logging.ERROR
+            self._log(level, str(error))
             seconds = _SECONDS_BETWEEN_CHECKS_IN_TROUBLE
         return min(seconds, *map(self._check_certificate, certificates))
 

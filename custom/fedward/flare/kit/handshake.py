@@ -15,6 +15,10 @@ from fedward.flare.kit.certificates import Certificate, kit_certificates
 _SECONDS_TO_CONNECT = 10
 
 
+class ServerUnreachable(UserError):
+    """Nothing answers at the server's address, as while it restarts."""
+
+
 @dataclass(frozen=True)
 class Server:
     """The server as a site's or a lead's kit describes it."""
@@ -51,11 +55,11 @@ def server_certificate(kit: Path) -> Certificate | None:
                 return None
             certificate = _handshake(kit, server, connection)
     except socket.gaierror as error:
-        raise UserError(
+        raise ServerUnreachable(
             f"The name {server.host} does not resolve here. Add it to your DNS or to /etc/hosts."
         ) from error
     except OSError as error:
-        raise UserError(
+        raise ServerUnreachable(
             f"Cannot reach {server} ({error.strerror or error}). Ask the lead whether the server is up, and allow "
             "outgoing connections to that port."
         ) from error

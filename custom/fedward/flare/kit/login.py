@@ -7,7 +7,7 @@ from pathlib import Path
 from fedward.core.errors import UserError
 from fedward.core.progress import log
 from fedward.flare.kit.certificates import Certificate, first_notice, kit_certificates
-from fedward.flare.kit.handshake import server_certificate
+from fedward.flare.kit.handshake import ServerUnreachable, server_certificate
 
 
 def check_login(kit: Path) -> None:
@@ -15,7 +15,7 @@ def check_login(kit: Path) -> None:
     _check(kit_certificates(kit))
     try:
         server = server_certificate(kit)
-    except UserError:
+    except ServerUnreachable:
         return  # the login itself reports a server that it cannot reach
     if server:
         _check([server])
