@@ -195,4 +195,6 @@ def test_status_shows_what_was_spent_and_on_what(fedward, tmp_path):
         None,
         "run-a",
     )
-    assert "patient 2.102, site unbounded" in fedward("privacy", "status", tmp_path)[1]
+    Ledger(tmp_path / "fedward", "ward").reserve("run-b", "job", [Charge("test", "patient", 5)], Policy(), False)
+    output = fedward("privacy", "status", tmp_path)[1]
+    assert ("patient 2.102, site unbounded" in output, "the rest of run-b: ε 0.79" in output) == (True, True)

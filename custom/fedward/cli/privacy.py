@@ -56,7 +56,12 @@ def status(
         print_json(facts)
         return
     policy = facts["policy"]
-    budget = f"ε = {policy['epsilon']:g} for each {policy['unit']}" if policy["unit"] else "none; jobs need no privacy"
+    if policy["unit"]:
+        budget = f"ε = {policy['epsilon']:g} for each {policy['unit']}"
+    else:
+        budget = (
+            "none; jobs need no privacy" if policy["allow_without_privacy"] else "none yet, so every job is declined"
+        )
     print(f"Budget of each data set: {budget}. Totals are at δ = {policy['delta']:g}.")
     if not facts["data_sets"]:
         print("Nothing has been released.")
@@ -68,3 +73,5 @@ def status(
             for r in own["runs"]
         )
         print_table(["Run", "First", "Last", "Unit", "ε alone"], rows)
+        for run, value in own["reserved"].items():
+            print(f"Reserved for the rest of {run}: ε {epsilon_text(value)} alone.")

@@ -25,10 +25,10 @@ from fedward.core.progress import log
 from fedward.core.scratch import scratch_folder
 from fedward.flare import wire
 from fedward.flare.aggregator import SITE, FedwardAggregator
-from fedward.flare.jobs import PROGRESS_TOPIC, REFUSAL_FILE, RUN_FOLDER_VARIABLE, TASK_NAME, read_app
+from fedward.flare.jobs import REFUSAL_FILE, RUN_FOLDER_VARIABLE, TASK_NAME, read_app
 from fedward.flare.membership import membership_of
 from fedward.flare.presence import Presence
-from fedward.flare.progress_feed import ProgressFeed
+from fedward.flare.progress_feed import LISTENING_FILE, PROGRESS_TOPIC, ProgressFeed
 from fedward.flare.sweeper import Sweeper
 from fedward.report.run_folder import RunFolder
 from fedward.server.attendance import NOT_CONNECTED
@@ -55,6 +55,8 @@ class FedwardController(Controller):
         self._provisioned = (self._root / "startup" / "fed_server.json").exists()
         log.addHandler(self._feed)
         fl_ctx.get_engine().register_app_command(PROGRESS_TOPIC, self._progress)
+        self._listening = Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id()), LISTENING_FILE)
+        self._listening.touch()
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         self._abort_signal, self._context = abort_signal, fl_ctx
@@ -91,6 +93,7 @@ class FedwardController(Controller):
             self._loop.run()
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
+        self._listening.unlink(missing_ok=True)
         self._presence.end()
 
     def site_names(self) -> list[str]:

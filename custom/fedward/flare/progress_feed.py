@@ -6,6 +6,9 @@ from collections import deque
 from threading import Event
 from typing import Any
 
+PROGRESS_TOPIC = "fedward_progress"
+LISTENING_FILE = "listening"
+"""In the job's folder at the server, while the job answers polls."""
 _SECONDS_FOR_A_LAST_LOOK = 5
 
 

@@ -210,7 +210,7 @@ def _committed(events: Sequence[Event], reservations: Mapping[str, Reservation])
 
 
 def ledgers_in(state: Path) -> list[Ledger]:
-    names = {path.stem for path in state.glob("ledgers/*.json")}
+    names = {path.stem for folder in ("ledgers", "reservations") for path in state.glob(f"{folder}/*.json")}
     names |= {path.stem.removeprefix("ledger-") for path in state.glob("ledger-*.exists")}
     return [Ledger(state, name) for name in sorted(names)]
 

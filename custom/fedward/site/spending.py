@@ -36,5 +36,7 @@ def spending_at(kit: Path) -> dict[str, Any]:
             for (run, unit), own in by_run.items()
         ]
         charges = [event.charge for event in events]
-        data_sets[ledger.name] = {"epsilon": {unit: spent(charges, unit) for unit in UNITS}, "runs": runs}
+        reserved = {run: spent(held, held[0].unit) for run, held in ledger.reserved().items()}
+        totals = {unit: spent(charges, unit) for unit in UNITS}
+        data_sets[ledger.name] = {"epsilon": totals, "runs": runs, "reserved": reserved}
     return {"policy": policy.model_dump(mode="json"), "data_sets": data_sets}

@@ -41,7 +41,7 @@ class FedwardBuilder(Builder):
         for client in clients:
             self._build_site(client, project, ctx)
         for admin in project.get_admins():
-            self._build_admin(admin, min(2, len(clients)), project, ctx)
+            self._build_admin(admin, project, ctx)
 
     def _build_server(self, server: Participant, takes_code: bool, project: Project, ctx: ProvisionContext) -> None:
         local = Path(ctx.get_local_dir(server))
@@ -73,17 +73,17 @@ class FedwardBuilder(Builder):
         _render("settings.yaml", local / FILE_NAME, sections=sections, others=yaml.safe_dump(others) if others else "")
         _write_service(client, project, ctx)
 
-    def _build_admin(self, admin: Participant, min_sites: int, project: Project, ctx: ProvisionContext) -> None:
+    def _build_admin(self, admin: Participant, project: Project, ctx: ProvisionContext) -> None:
+        sites = sorted(client.name for client in project.get_clients())
         for name in built_in_jobs():
             try:
-                export_job(find_job(name)[0], Path(ctx.get_transfer_dir(admin), name))
+                export_job(find_job(name)[0], Path(ctx.get_transfer_dir(admin), name), about={"members": sites})
             except UserError as error:
                 log.warning("%s's kit has no %s. %s", admin.name, name, error)
         kit = Path(ctx.get_ws_dir(admin))
         scripts.amend_console(kit / "startup")
         _write_readme("admin.md", kit, name=admin.name, project=project.name)
         # Only a lead's kit lists the sites, so that adding one leaves the other kits as they are.
-        sites = sorted(client.name for client in project.get_clients())
         _write_json(kit / "startup" / release.FILE_NAME, {"version": version("fedward"), "sites": sites})
 
 

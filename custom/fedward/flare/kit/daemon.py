@@ -31,6 +31,8 @@ from fedward.core.progress import log
 from fedward.flare.kit import job_process
 from fedward.flare.kit.expiry_watch import ExpiryWatch
 from fedward.flare.kit.job_folders import clear_finished_jobs
+from fedward.flare.kit.quiet_polls import quiet_polls
+from fedward.flare.kit.site_deaths import note_deaths
 
 # How long a finished job stays RUNNING for a site that has died. NVFlare's default is 900.
 _SECONDS_FOR_OUTCOMES = 10
@@ -148,9 +150,12 @@ def _run_site() -> int:
 def _run_server() -> int:
     """Start even with an expired certificate: only by seeing it can sites and leads name the cause."""
     arguments = server_train.parse_arguments()
+    kit = Path(arguments.workspace).absolute()
+    note_deaths(kit)
+    quiet_polls(kit)
     os.environ.setdefault("NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT", str(_SECONDS_FOR_OUTCOMES))
     server_process_launcher.generate_server_command = lambda fl_ctx: _job_command(fl_ctx, get_server_job_args())
-    return Daemon(Path(arguments.workspace).absolute()).run(server_train, arguments)
+    return Daemon(kit).run(server_train, arguments)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from nvflare.fuel.flare_api.flare_api import Session
 
 from fedward.core.errors import is_disk_full, some_of
 from fedward.core.progress import log
-from fedward.flare.jobs import PROGRESS_TOPIC
 from fedward.flare.kit.admin import Admin
+from fedward.flare.progress_feed import PROGRESS_TOPIC
 
 MOST_RETURNS_OF_A_SITE = 10
 SECONDS_BETWEEN_POLLS = 1

@@ -14,6 +14,7 @@ from fedward.core.scratch import scratch_folder
 from fedward.flare.jobs import META_KEY, REFUSAL_FILE, export_job
 from fedward.flare.kit.admin import Admin
 from fedward.flare.kit.following import SECONDS_BETWEEN_POLLS, Ending, Follower, download
+from fedward.flare.kit.site_deaths import site_that_died
 from fedward.flare.membership import deploy_refusals
 from fedward.report.run_folder import OUTPUTS, read_history
 from fedward.server.attendance import NOT_CONNECTED
@@ -164,6 +165,8 @@ class _Submission:
             self._keep(results)
         if history and history.status == "completed":
             return history
+        if results and (site := site_that_died(results)):
+            return f"The job's process died at {site}, whose own log says why."
         if history and history.status == "failed" and not history.resumable:
             raise RunFailed(f"{history.error} The report is in {self.out}.")
         if ending.error and not (history and history.resumable):
