@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from fedward.core.errors import UserError
+from fedward.tasks.layout import to_channels_last
 
 # Read before anything sets it: torch starts from the physical cores, or from OMP_NUM_THREADS.
 _CORES = torch.get_num_threads()
@@ -38,4 +39,4 @@ def training_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def place(model: nn.Module, device: torch.device) -> nn.Module:
-    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return to_channels_last(model.to(device))

@@ -13,6 +13,7 @@ from fedward.privacy import mechanisms
 from fedward.privacy.gradients import ClippedSum
 from fedward.privacy.plan import Plan
 from fedward.site.hardware import training_dtype
+from fedward.site.precision import MixedPrecision
 from fedward.site.training import Stepper
 from fedward.site.units import owners
 from fedward.tasks.base import Feed, Task, device_of
@@ -60,10 +61,11 @@ def clipped_gradient_sum(
     device, total = device_of(model), ClippedSum(model, clip)
     # fp16 would need its loss scaled by a factor that depends on the data.
     mixed = training_dtype(job.precision, device) == torch.bfloat16
+    precision = MixedPrecision(model, device, torch.bfloat16 if mixed else torch.float32)
 
     def loss(rows: np.ndarray, weight: float) -> torch.Tensor:
         batch = feed.take(rows, rng)
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+        with precision.autocast():
             return task.loss(model, batch) * weight
 
     for rows, real in groups:

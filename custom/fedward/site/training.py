@@ -11,6 +11,7 @@ from torch import nn
 from fedward.core.job import Job
 from fedward.core.progress import tracked
 from fedward.site.hardware import training_dtype
+from fedward.site.precision import MixedPrecision
 from fedward.tasks.base import Feed, Task, device_of
 
 OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
@@ -65,6 +66,7 @@ def train_round(
     """Train `model` in place and return the mean loss. `check` raises when the work is no longer wanted."""
     device = device_of(model)
     dtype = training_dtype(job.precision, device)
+    precision = MixedPrecision(model, device, dtype)
     stepper = Stepper(model, job, scaled=dtype == torch.float16)
     # torch.manual_seed would also note a stack trace for each kind of device that is absent, which takes a millisecond.
     (torch.manual_seed if device.type == "cuda" else torch.default_generator.manual_seed)(seed)
@@ -77,7 +79,7 @@ def train_round(
     for index, step in enumerate(tracked(steps, total_steps, label)):
         check()
         for batch in step:
-            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            with precision.autocast():
                 loss = task.loss(model, batch) * batch.share
             stepper.scaler.scale(loss).backward()
             total_loss += loss.detach()
