@@ -12,7 +12,8 @@ from fedward.privacy import mechanisms
 from fedward.privacy.gradients import ClippedSum
 from fedward.privacy.plan import plan_for
 from fedward.site.hardware import place
-from fedward.site.private_training import UnitRows, clipped_gradient_sum
+from fedward.site.private_gradients import PrivateGradients
+from fedward.site.private_training import UnitRows
 from fedward.site.splits import split_independently
 from fedward.site.training import learning_rates
 from fedward.tasks import get_task, parse_job
@@ -41,8 +42,12 @@ def ask(site, job, **fields):
 
 
 def step(job, data, folder, **fields):
-    """The change of the weights in one round, as one vector."""
-    (site,), start = make_sites(job, {"a": data}, folder), start_of(job)
+    """The change of the weights in one round at a new site, as one vector."""
+    return step_at(make_sites(job, {"a": data}, folder)[0], job, **fields)
+
+
+def step_at(site, job, **fields):
+    start = start_of(job)
     update = ask(site, job, weights=start, train=True, round=1, **fields).weights
     return np.concatenate([(update[name].astype(float) - start[name]).ravel() for name in start])
 
@@ -135,15 +140,14 @@ def test_patients_of_any_size_each_give_their_mean_gradient():
     task, inputs, targets = get_task("seizure"), torch.randn(sum(sizes), 53), torch.rand(sum(sizes)).round()
     model, feed = task.build_model(job), row_feed(inputs, targets, None, torch.device("cpu"))
     units = UnitRows([Record(None, size, str(index)) for index, size in enumerate(sizes)], feed, plan_for(job))
-    rng = np.random.default_rng(0)
-    ours = clipped_gradient_sum(task, model, feed, units.groups(np.arange(6), feed.rows_per_pass, rng), job, 1e9, rng)
+    generators = mechanisms.UnitGenerators()
+    groups = units.groups(np.arange(6), feed.rows_per_pass, generators)
+    ours = PrivateGradients(task, model, feed, job, 1e9).clipped_sum(groups, generators)
     loss = sum(task.loss(model, Batch(*own)) for own in zip(inputs.split(sizes), targets.split(sizes), strict=True))
     torch.testing.assert_close(tuple(ours.sums.values()), torch.autograd.grad(loss, ours.parameters))
     units.most = 30
     chosen = [
-        np.unique(rows[:count])
-        for own in units.groups(np.array([3, 4]), 99, rng)
-        for rows, count in zip(*own, strict=True)
+        np.unique(rows) for group in units.groups(np.array([3, 4]), 99, generators) for _, rows in group.each_unit()
     ]
     assert [
         (len(rows), rows.min() >= low, rows.max() < high)
@@ -166,13 +170,47 @@ def test_the_noise_has_its_scale_even_for_an_empty_batch_and_differs_under_one_s
     assert abs(np.corrcoef(one, other)[0, 1]) < 0.06
 
 
-def test_statistics_get_the_plans_noise(tmp_path):
-    job = table_job({"unit": "record", "epsilon": 0.1, "sample_rate": 0.01})
+@pytest.mark.parametrize(("unit", "sensitivity"), [("record", 1), ("patient", 1), ("site", 2)])
+def test_the_summary_gets_the_plans_noise(unit, sensitivity, tmp_path):
+    job = table_job({"unit": unit, "epsilon": 0.1, "sample_rate": 0.01, "statistics_share": 0.2})
     (site,) = make_sites(job, {"a": write_table(tmp_path / "t.npz", patients=3, rows=1, features=3000)}, tmp_path)
-    statistics = ask(site, job).statistics
-    assert statistics["bounded"].std() * np.sqrt(0.5) == pytest.approx(
-        site.workload.plan.noise_for("summary"), rel=0.05
-    )
+    deviation = ask(site, job).statistics["bounded"].std() * np.sqrt(0.5)
+    assert deviation == pytest.approx(plan_for(job).noise_for("summary") * sensitivity, rel=0.05)
+
+
+@pytest.mark.parametrize(("side", "number"), [("validation", 2), ("test", 1)])
+@pytest.mark.parametrize(("unit", "sensitivity"), [("record", 1), ("patient", 1), ("site", 2)])
+def test_scores_get_the_plans_noise(unit, sensitivity, side, number, tmp_path):
+    job = table_job({"unit": unit, "epsilon": 1, "statistics_share": 0.2}, rounds=1, **COLUMNS)
+    (site,), start = make_sites(job, {"a": write_table(tmp_path / "t.npz")}, tmp_path), start_of(job)
+    replies = [ask(site, job, run=f"run-{n}", weights=start, score=side, round=number) for n in range(40)]
+    # Each of the 16 noised sums is spread evenly over a stretch of a histogram.
+    histograms = np.array([np.concatenate([reply.scores["negatives"], reply.scores["positives"]]) for reply in replies])
+    sums = np.add.reduceat(histograms, np.flatnonzero(np.diff(histograms[0], prepend=np.inf)), axis=1)
+    assert sums.shape == (40, 16)
+    deviation = np.sqrt(sums.var(0, ddof=1).mean())
+    assert deviation == pytest.approx(plan_for(job).noise_for(side) * sensitivity, rel=0.16)
+
+
+def alike_table(path, patients):
+    """Patients of one row each, all the same, so that an update is in proportion to the number that were sampled."""
+    np.savez(path, patient=np.arange(patients), label=np.ones(patients, int), features=np.ones((patients, 3)))
+    return path
+
+
+def training_patients(patients):
+    return len(split_independently([Record(None, 1, str(n)) for n in range(patients)], b"seed:0", 0.15, 0.15)["train"])
+
+
+@pytest.mark.parametrize("unit", ["record", "patient"])
+def test_a_step_samples_units_at_the_plans_rate(unit, tmp_path):
+    rate, units = 0.25, training_patients(200)
+    job = table_job(private(unit, sample_rate=rate), **ONE_SGD_STEP, **COLUMNS)
+    (site,) = make_sites(job, {"a": alike_table(tmp_path / "t.npz", 200)}, tmp_path)
+    sampled = np.array([np.linalg.norm(step_at(site, job, run=f"run-{n}")) * rate / CLIP for n in range(60)])
+    np.testing.assert_allclose(sampled, sampled.round(), atol=0.01)
+    assert sampled.mean() == pytest.approx(units * rate, rel=0.12)
+    assert sampled.std() == pytest.approx(np.sqrt(units * rate * (1 - rate)), rel=0.5)
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "fedprox"])
@@ -181,7 +219,7 @@ def test_without_noise_and_clipping_training_is_plain_training(unit, strategy, t
     table = write_table(tmp_path / "t.npz")
     common = ONE_SGD_STEP | COLUMNS | {"lr": 0.1, "local_epochs": 4, "strategy": strategy, "mu": 2}
     plain = step(table_job(**common), table, tmp_path / "plain")
-    patients = len(split_independently([Record(None, 1, str(n)) for n in range(30)], b"seed:0", 0.15, 0.15)["train"])
+    patients = training_patients(30)
     job = table_job(private(unit, clip=None, steps=4), **common)
     ours = step(job, table, tmp_path / "private", units=patients * (10 if unit == "record" else 1))
     np.testing.assert_allclose(ours, plain, atol=1e-6)
@@ -219,3 +257,10 @@ def test_no_patient_moves_another_in_the_split(pairs):
     whole = split_independently(records, b"secret", 0.3, 0.3)
     without = split_independently([r for r in records if r.patient != records[0].patient], b"secret", 0.3, 0.3)
     assert without == {side: [r for r in part if r.patient != records[0].patient] for side, part in whole.items()}
+
+
+@given(arrays(np.float32, (2, 3)))
+def test_any_two_updates_of_a_site_are_within_twice_the_clip(trained):
+    start, rng = {"weight": np.zeros(3, np.float32)}, mechanisms.secret_generator()
+    one, other = (mechanisms.noised_update(start, {"weight": row}, start, CLIP, 0, rng)["weight"] for row in trained)
+    assert np.linalg.norm(one - other) <= 2 * CLIP * 1.001

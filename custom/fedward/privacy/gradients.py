@@ -1,7 +1,8 @@
 """The sum of clipped gradients, one for each unit: a record, or all the rows of a patient.
 
-The model must be in evaluation mode, so that no row's result depends on another's. Norms and sums are in fp32 at
-least, whatever precision the passes ran in.
+The model must be in evaluation mode. `add_batch` relies on no row's result depending on another's; `add_unit` and
+`add_mapped` show the model one unit at a time. Norms and sums are in fp32 at least, whatever precision the
+passes ran in.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -13,8 +14,10 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 _BATCHED_LAYERS = (nn.Linear, nn.Conv2d, nn.GroupNorm, nn.LayerNorm)
 _UNDERFLOW = 1e-37
+_MOST_MAPPED_VALUES = 2**22
 
 Loss = Callable[[], torch.Tensor]
+UnitLoss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 def _factors(squared_norms: torch.Tensor, clip: float) -> torch.Tensor:
@@ -23,9 +26,20 @@ def _factors(squared_norms: torch.Tensor, clip: float) -> torch.Tensor:
     return torch.where(squared_norms.isfinite(), factors, 0)
 
 
+class _LossModule(nn.Module):
+    """A loss as a module that holds the model, so that `functional_call` can swap the parameters under it."""
+
+    def __init__(self, model: nn.Module, loss: UnitLoss) -> None:
+        super().__init__()
+        self.model, self.loss = model, loss
+
+    def forward(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return self.loss(inputs, targets)
+
+
 class ClippedSum:
     def __init__(self, model: nn.Module, clip: float) -> None:
-        self.clip = clip
+        self.model, self.clip = model, clip
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.layers = [m for m in model.modules() if any(p.requires_grad for p in m.parameters(recurse=False))]
         self.sums: dict[torch.Tensor, torch.Tensor] = {
@@ -33,7 +47,7 @@ class ClippedSum:
         }
 
     def takes_batches(self, rows_in_a_unit: int) -> bool:
-        """Whether `add_batch` can tell the units' gradients apart. `add_unit` serves any model."""
+        """Whether `add_batch` knows all the layers that train. `add_unit` serves any model."""
         kinds = _BATCHED_LAYERS if rows_in_a_unit == 1 else (nn.Linear,)
         shares_parameters = sum(p.requires_grad for m in self.layers for p in m.parameters(False)) > len(
             self.parameters
@@ -51,9 +65,39 @@ class ClippedSum:
             for parameter, gradient in zip(self.parameters, total, strict=True):
                 self.sums[parameter].add_(gradient, alpha=factor)
 
+    def add_mapped(self, loss: UnitLoss, inputs: torch.Tensor, targets: torch.Tensor) -> int:
+        """Add units of one shape through `vmap`, which keeps them apart as `add_unit` does, but is vectorised.
+
+        The first axis is the unit. Returns how many it added: the rest are for `add_unit`, because the model is too
+        large to gain from `vmap`, or does something that it cannot follow.
+        """
+        at_once = _MOST_MAPPED_VALUES // sum(parameter.numel() for parameter in self.parameters)
+        if at_once < 2:
+            return 0
+        wrapper = _LossModule(self.model, loss)
+        trained = {name: parameter for name, parameter in wrapper.named_parameters() if parameter.requires_grad}
+        values = {name: parameter.detach() for name, parameter in trained.items()}
+        gradient = torch.func.grad(lambda weights, *unit: torch.func.functional_call(wrapper, weights, unit))
+        mapped = torch.vmap(gradient, in_dims=(None, 0, 0))
+        for start in range(0, len(inputs), at_once):
+            chunk = slice(start, start + at_once)
+            try:
+                gradients = mapped(values, inputs[chunk], targets[chunk])
+            except RuntimeError:
+                return start
+            if any(each.requires_grad for each in gradients.values()):
+                return start  # the model reached a parameter that was not swapped, such as one in a plain list
+            squares = [each.reshape(len(each), -1).norm(dim=1).square() for each in gradients.values()]
+            factors = _factors(torch.stack(squares).sum(0), self.clip)
+            kept = slice(None) if factors.all() else factors > 0  # 0 × NaN would still be NaN
+            for name, each in gradients.items():
+                self.sums[trained[name]] += torch.tensordot(factors[kept], each[kept], 1)
+        return len(inputs)
+
     def add_batch(self, loss: Loss, real: torch.Tensor) -> None:
         """Many units in one pass. `loss` sums over their rows, which come unit by unit.
 
+        Each layer must run once, with the rows on its first axis, and be the only user of its parameters.
         `real` is units by rows, and False for the rows that only pad a unit to the common length.
         """
         ghosts, gradients = [], dict[torch.Tensor, torch.Tensor]()

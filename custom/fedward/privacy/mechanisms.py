@@ -2,16 +2,40 @@
 
 import secrets
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from randomgen import ChaCha
 
 from fedward.core.messages import Weights
 
+_MOST_UNITS = 2**40
+
 
 def secret_generator() -> np.random.Generator:
     """ChaCha20, keyed by the operating system. The server knows the job's seed, and torch's keeps only 32 bits."""
     return np.random.Generator(ChaCha(key=secrets.randbits(256), rounds=20))
+
+
+class UnitGenerators:
+    """A secret stream for each unit in each step, so that what one unit draws does not depend on who else is there.
+
+    The streams are far-apart stretches of one ChaCha20 stream. Moving along it costs less than keying another.
+    """
+
+    def __init__(self) -> None:
+        self._generator = secret_generator()
+        self._state: dict[str, Any] = dict(self._generator.bit_generator.state)
+        self._step = 0
+
+    def next_step(self) -> None:
+        self._step += 1
+
+    def of(self, unit: int) -> np.random.Generator:
+        """The unit's stream, from its start. It is valid until the next call."""
+        self._state["state"]["ctr"][1] = self._step * _MOST_UNITS + unit  # the counter's upper 64 bits
+        self._generator.bit_generator.state = self._state
+        return self._generator
 
 
 def poisson_sample(units: int, rate: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,7 +1,6 @@
 """One round of differentially private local training."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -10,14 +9,17 @@ from torch import nn
 from fedward.core.job import Job
 from fedward.core.progress import tracked
 from fedward.privacy import mechanisms
-from fedward.privacy.gradients import ClippedSum
+from fedward.privacy.divisor import divisor_for
+from fedward.privacy.mechanisms import UnitGenerators
 from fedward.privacy.plan import Plan
-from fedward.site.hardware import training_dtype
-from fedward.site.precision import MixedPrecision
+from fedward.site.private_gradients import Group, PrivateGradients
 from fedward.site.training import Stepper
 from fedward.site.units import owners
-from fedward.tasks.base import Feed, Task, device_of
+from fedward.tasks.base import Feed, Task
 from fedward.tasks.data import Record
+
+# A unit joins a group only if it has more than this share of the longest one's rows, which limits the padding.
+_LIKE_SIZE = 0.7
 
 
 class UnitRows:
@@ -31,52 +33,23 @@ class UnitRows:
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.most = plan.rows_per_patient if plan.unit == "patient" else None
 
-    def groups(
-        self, units: np.ndarray, rows_per_pass: int, rng: np.random.Generator
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Units of like size together: their rows, padded with repeats to one length, and how many of each are real."""
+    def groups(self, units: np.ndarray, rows_per_pass: int, generators: UnitGenerators) -> Iterator[Group]:
+        """Put units of like size together. One with too many rows draws those that it gives."""
         units = units[np.argsort(-self.sizes[units], kind="stable")]
         sizes = np.minimum(self.sizes[units], self.most or self.sizes.max(initial=0))
         start = 0
         while start < len(units):
             longest = int(sizes[start])
-            stop = min(start + max(1, rows_per_pass // longest), start + int((sizes[start:] > 0.7 * longest).sum()))
-            own, real = units[start:stop], sizes[start:stop]
-            offsets = np.minimum(np.arange(longest), real[:, None] - 1)
-            for index in np.flatnonzero(self.sizes[own] > real):
-                offsets[index] = np.sort(rng.choice(self.sizes[own[index]], longest, replace=False, shuffle=False))
-            yield self.order[self.starts[own, None] + offsets], real
+            fitting = max(1, rows_per_pass // longest)
+            alike = int((sizes[start:] > _LIKE_SIZE * longest).sum())
+            stop = start + min(fitting, alike)
+            members, counts = units[start:stop], sizes[start:stop]
+            offsets = np.minimum(np.arange(longest), counts[:, None] - 1)
+            for index in np.flatnonzero(self.sizes[members] > counts):
+                rng = generators.of(members[index])
+                offsets[index] = np.sort(rng.choice(self.sizes[members[index]], longest, replace=False, shuffle=False))
+            yield Group(members, self.order[self.starts[members, None] + offsets], counts)
             start = stop
-
-
-def clipped_gradient_sum(
-    task: Task,
-    model: nn.Module,
-    feed: Feed,
-    groups: Iterator[tuple[np.ndarray, np.ndarray]],
-    job: Job,
-    clip: float,
-    rng: np.random.Generator,
-) -> ClippedSum:
-    device, total = device_of(model), ClippedSum(model, clip)
-    # fp16 would need its loss scaled by a factor that depends on the data.
-    mixed = training_dtype(job.precision, device) == torch.bfloat16
-    precision = MixedPrecision(model, device, torch.bfloat16 if mixed else torch.float32)
-
-    def loss(rows: np.ndarray, weight: float) -> torch.Tensor:
-        batch = feed.take(rows, rng)
-        with precision.autocast():
-            return task.loss(model, batch) * weight
-
-    for rows, real in groups:
-        if rows.size <= feed.rows_per_pass and total.takes_batches(rows.shape[1]):
-            is_real = torch.from_numpy(np.arange(rows.shape[1]) < real[:, None]).to(device)
-            total.add_batch(partial(loss, rows.ravel(), rows.size), is_real)
-            continue
-        for own, count in zip(rows, real, strict=True):
-            parts = np.array_split(own[:count], -(-count // feed.rows_per_pass))
-            total.add_unit(partial(loss, part, len(part) / count) for part in parts)
-    return total
 
 
 def train_private_round(
@@ -87,28 +60,34 @@ def train_private_round(
     job: Job,
     plan: Plan,
     number: int,
-    public_units: float,
+    public_units: float | None,
     check: Callable[[], None],
     label: str,
 ) -> None:
     """DP-SGD over records or patients. A step is taken even if it samples nobody, or the site has no training data.
 
-    The divisor comes from `public_units`, never from the true count.
+    `public_units` is the summary's noised count of the units, or None where that was withheld.
     """
-    rng, (_, _, noise, rate, steps) = mechanisms.secret_generator(), plan.training
+    rate, steps = plan.training.sample_rate, plan.training.steps
+    rng = mechanisms.secret_generator()
+    row_generators, feed_generators = UnitGenerators(), UnitGenerators()
+    divisor = divisor_for(job, plan.training, public_units)
+    deviation = divisor.gradient_noise and divisor.gradient_noise * plan.clip  # without noise the clip may be infinite
     stepper = Stepper(model, job)
+    gradients = PrivateGradients(task, model, feed, job, plan.clip) if feed else None
     # BatchNorm would tie rows together and keep their statistics, and dropout would draw from a guessable seed.
     model.eval()
     for index in tracked(range(steps), steps, label):
         check()
         sums: dict[torch.Tensor, torch.Tensor] = {}
-        if feed:
-            units = mechanisms.poisson_sample(len(unit_rows.sizes), rate, rng)
-            groups = unit_rows.groups(units, feed.rows_per_pass, rng)
-            sums = clipped_gradient_sum(task, model, feed, groups, job, plan.clip, rng).sums
+        units = mechanisms.poisson_sample(len(unit_rows.sizes), rate, rng)
+        if gradients:
+            groups = unit_rows.groups(units, gradients.feed.rows_per_pass, row_generators)
+            sums = gradients.clipped_sum(groups, feed_generators).sums
+        row_generators.next_step()
+        feed_generators.next_step()
+        expected_units = divisor.for_step(len(units), rng)
         for parameter in stepper.parameters:
-            spread = torch.from_numpy(mechanisms.gaussian(tuple(parameter.shape), noise and noise * plan.clip, rng))
-            parameter.grad = (
-                torch.empty_like(parameter).copy_(spread).add_(sums.get(parameter, 0)).div_(rate * public_units)
-            )
+            noise = torch.from_numpy(mechanisms.gaussian(tuple(parameter.shape), deviation, rng))
+            parameter.grad = torch.empty_like(parameter).copy_(noise).add_(sums.get(parameter, 0)).div_(expected_units)
         stepper.step((number - 1 + index / steps) / job.rounds)

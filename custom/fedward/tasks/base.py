@@ -39,10 +39,15 @@ class Feed(NamedTuple):
     steps: int
     epoch: Callable[[np.random.Generator], Iterator[Step]]
     take: Callable[[np.ndarray, np.random.Generator], Batch]
-    """The rows at these indices, for private training. Rows come in the order of the records' samples."""
+    """The rows at these indices, for private training. Rows come in the order of the records' samples.
+
+    A call is for one unit, with a generator that is that unit's alone. It must use no other rows, and keep no state.
+    """
     rows_per_pass: int = 32
     rows_per_sample: np.ndarray | None = None
     """Where a sample is more than one row."""
+    is_deterministic: bool = False
+    """Each row of `take` follows from its index alone, so a built-in task's call may serve many units."""
 
 
 Validator = Callable[[Any], Statistics]
@@ -58,6 +63,19 @@ class Portable(NamedTuple):
     gives: str
     free_axes: tuple[str | None, ...] = ("batch",)
     """The names of the input's first axes, where they may have any length."""
+
+
+class Probe(NamedTuple):
+    """How to try a network on made-up input."""
+
+    network: Callable[[torch.Tensor], Any]
+    example: torch.Tensor
+    """At least one row, with values in the range and a layout of the kind that the network will get."""
+    gives: str
+    fits: Callable[[torch.Size, int], bool]
+    """Whether an output of this shape is right for so many rows."""
+    trains: bool = True
+    """Whether the network gets such input in training too."""
 
 
 class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
@@ -132,6 +150,23 @@ class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
     def portable(self, job: JobType, model: ModelType) -> Portable:
         raise UserError(f"The {job.task} task does not implement `portable`, so its models cannot be exported.")
 
+    def probes(self, job: JobType, model: ModelType) -> list[Probe]:
+        """One for each shape of input that the model will get. By default it is `portable`'s, if the task has that."""
+        try:
+            portable = self.portable(job, model)
+        except UserError:
+            return []
+        if portable.free_axes[:1] != ("batch",):
+            return []
+        gives = f"{portable.gives}, with the rows on the first axis"
+        return [
+            Probe(portable.network.eval(), portable.example, gives, lambda shape, rows: shape[:1] == (rows,), False)
+        ]
+
+    def is_settled(self, job: JobType) -> bool:
+        """Whether the network's shape is known before `agree` has seen the sites."""
+        return type(self).agree is Task.agree
+
     def validator(self, records: Sequence[RecordType], job: JobType, model: ModelType) -> Validator | None:
         """A faster way to the sum of `score`, which a site keeps from round to round."""
         return None
@@ -186,7 +221,12 @@ class Task(ABC, Generic[JobType, SourceType, RecordType, ModelType]):
 def plugged_network(job: Job) -> nn.Module | None:
     """The job's network, if another package provides it."""
     point = None if job.model in job.MODELS else plugins.models_of(job.task).get(job.model)
-    return plugins.load(point)(job) if point else None
+    if point is None:
+        return None
+    network = plugins.load(point)(job)
+    if not isinstance(network, nn.Module):
+        raise UserError(f"{point.value} must return a torch.nn.Module, not {type(network).__name__}. Correct it.")
+    return network
 
 
 def steps_per_epoch(samples: int, batch_size: int | None) -> int:

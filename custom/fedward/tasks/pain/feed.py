@@ -24,7 +24,7 @@ def face_feed(records: Sequence[Faces], job: PainJob, device: torch.device) -> F
         pixels = mirrored_and_shifted(faces[indices], rng) if job.augment else faces[indices]
         return Batch(face_input(torch.from_numpy(pixels).to(device)), torch.from_numpy(labels[indices]).to(device))
 
-    return shuffled_feed(len(labels), job.batch_size, take)
+    return shuffled_feed(len(labels), job.batch_size, take)._replace(is_deterministic=not job.augment)
 
 
 def mirrored_and_shifted(faces: np.ndarray, rng: np.random.Generator) -> np.ndarray:

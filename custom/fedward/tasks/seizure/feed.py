@@ -44,4 +44,4 @@ def row_feed(inputs: torch.Tensor, targets: torch.Tensor, batch_size: int | None
         for indices in shuffled_batches(len(targets), batch_size, rng):
             yield passes(*take(indices, rng)[:2])
 
-    return Feed(steps_per_epoch(len(targets), batch_size), epoch, take, most)
+    return Feed(steps_per_epoch(len(targets), batch_size), epoch, take, most, is_deterministic=True)
