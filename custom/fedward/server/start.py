@@ -15,6 +15,9 @@ from fedward.core.seeds import derive_seed
 from fedward.server.history import History
 from fedward.tasks import get_task
 from fedward.tasks.backbones import fetch_weights
+from fedward.tasks.probing import check_network, check_new_model
+from fedward.tasks.provenance import blaming_the_model, is_built_in
+from fedward.tasks.random_state import preserved_random_state
 from fedward.tasks.weights import get_weights, misfit, normalisation_names, set_weights
 
 
@@ -26,22 +29,25 @@ def find_backbone_weights(job: Job, given: Path | None) -> Path | None:
     return given or fetch_weights(backbone)
 
 
+@preserved_random_state()
 def check_model(job: Job, weights: Path | None) -> None:
-    """Refuse a backbone, a file of weights for it, or a model to start from, that would stop the run later."""
+    """Refuse a network, a backbone's weights or a model to start from that would stop the run later."""
     task = get_task(job.task)
     if not job.rounds or (weights and is_model(weights)):
-        _continued(job, weights)
+        check_network(job, _continued(job, weights))
         return
     if weights and not (job.pretrained and task.backbone(job)):
         raise UserError(f"--weights needs a model with a backbone and pretrained=true, so {weights} would go unused.")
     if weights and not (weights.is_file() and weights.suffix == ".safetensors"):
         raise UserError(f"--weights takes a .safetensors file of timm's weights for the backbone, not {weights}.")
-    if weights or job.local_norm or getattr(job, "backbone", None):
+    if weights or (job.local_norm and (task.is_settled(job) or is_built_in(job))):
         _built(job, weights)
+    check_new_model(job)
 
 
 def _built(job: Job, backbone_weights: Path | None = None) -> nn.Module:
-    model = get_task(job.task).build_model(job, backbone_weights)
+    with blaming_the_model(job, "to build"):
+        model = get_task(job.task).build_model(job, backbone_weights)
     if job.local_norm and not normalisation_names(model):
         raise UserError(f"local_norm: {job.model} has no normalisation layers. To adapt it, use `fedward finetune`.")
     return model
@@ -97,4 +103,5 @@ def initial_model(job: Job, summaries: Mapping[str, Summary], given: Path | None
         backbone_weights = find_backbone_weights(job, given)
         torch.manual_seed(derive_seed(job.seed, "initial model"))
         get_task(job.task).calibrate(model := _built(job, backbone_weights), job, summaries)
+    check_network(job, model)
     return get_weights(model), {name for name, _ in model.named_parameters()}

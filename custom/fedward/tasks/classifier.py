@@ -16,7 +16,7 @@ from fedward.core.job import Job
 from fedward.core.messages import Metrics, Statistics, Summary
 from fedward.core.spreadsheets import write_csv
 from fedward.tasks import binary
-from fedward.tasks.base import Batch, Feed, JobType, Portable, device_of, plugged_network, shuffled_feed
+from fedward.tasks.base import Batch, Feed, JobType, Portable, Probe, device_of, plugged_network, shuffled_feed
 from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache, Decoded, content_hash
 from fedward.tasks.data import SYNTHETIC_MARKER, Dataset, Record, Source
@@ -155,6 +155,13 @@ class ClassifierTask(BinaryTask[JobType, Source, Sample, Classifier]):
         scores = {name: _probabilities([self._checked(path, job)], model).item() for path, name in files.items()}
         rows = ((str(name), score, int(score >= threshold)) for name, score in scores.items())
         write_csv(out / "predictions.csv", ("file", self.class_names[1], "over_threshold"), rows)
+
+    def probes(self, job: JobType, model: Classifier) -> list[Probe]:
+        def fits(shape: torch.Size, rows: int) -> bool:
+            return shape.numel() == rows
+
+        network = model.net if type(model) is Classifier else model
+        return [Probe(network, torch.rand(2, *self.shape(job)), "one logit for each sample, N or N×1", fits)]
 
     def portable(self, job: JobType, model: Classifier) -> Portable:
         takes = f"samples, N×{'×'.join(map(str, self.shape(job)))}"

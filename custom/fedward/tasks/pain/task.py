@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fedward.core.messages import Metrics, Statistics, Summary
 from fedward.tasks import binary
-from fedward.tasks.base import Batch, Feed, Portable, device_of
+from fedward.tasks.base import Batch, Feed, Portable, Probe, device_of
 from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset
@@ -85,6 +85,10 @@ class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
         from fedward.tasks.pain.prediction import predict
 
         predict(source.path, job, model, threshold, out)
+
+    def probes(self, job: PainJob, model: PainNetwork) -> list[Probe]:
+        example = models.face_input(torch.randint(256, (1, job.side, job.side)))
+        return [Probe(model, example, "logits, N×2", lambda shape, rows: shape == (rows, 2))]
 
     def portable(self, job: PainJob, model: PainNetwork) -> Portable:
         return Portable(

@@ -9,13 +9,13 @@ import torch
 from torch import nn
 
 from fedward.core.messages import Metrics, Statistics
-from fedward.tasks.base import Batch, Feed, Portable, Task, device_of
+from fedward.tasks.base import Batch, Feed, Portable, Probe, Task, device_of
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset, Record, Source
-from fedward.tasks.images import IMAGENET_MEAN, IMAGENET_STD
+from fedward.tasks.images import IMAGENET_MEAN, IMAGENET_STD, imagenet_input
 from fedward.tasks.polyp import metrics, models
 from fedward.tasks.polyp.data import full_size_mask, read_polyps
-from fedward.tasks.polyp.feed import polyp_feed
+from fedward.tasks.polyp.feed import polyp_feed, scaled_side
 from fedward.tasks.polyp.inference import BATCH, Segmenter, predicted_logits, sized
 from fedward.tasks.polyp.job import PolypJob
 from fedward.tasks.polyp.loss import structure_loss
@@ -65,6 +65,17 @@ class PolypTask(Task[PolypJob, Source, Record, nn.Module]):
         from fedward.tasks.polyp.prediction import predict
 
         predict(source.path, job, model, out)
+
+    def probes(self, job: PolypJob, model: nn.Module) -> list[Probe]:
+        def fits(shape: torch.Size, rows: int) -> bool:
+            return len(shape) == 4 and shape[:2] == (rows, 1)
+
+        def probe(side: int) -> Probe:
+            example = imagenet_input(torch.randint(256, (1, side, side, 3)))
+            return Probe(lambda images: model(images)[-1], example, "logits, N×1×H×W", fits, side in training_sides)
+
+        training_sides = {scaled_side(job.image_size, scale) for scale in job.scales if job.rounds}
+        return [probe(side) for side in sorted({job.image_size, *training_sides})]
 
     def portable(self, job: PolypJob, model: nn.Module) -> Portable:
         return Portable(

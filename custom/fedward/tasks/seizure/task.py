@@ -13,7 +13,7 @@ from torch.nn import functional
 from fedward.core.errors import UserError, some_of
 from fedward.core.messages import Metrics, Statistics, Summary, pool
 from fedward.tasks import binary
-from fedward.tasks.base import Batch, Feed, Portable, Validator, device_of, plugged_network, ratio
+from fedward.tasks.base import Batch, Feed, Portable, Probe, Validator, device_of, plugged_network, ratio
 from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache
 from fedward.tasks.data import Dataset
@@ -79,7 +79,16 @@ class SeizureTask(BinaryTask[SeizureJob, SeizureSource, Windows, SeizureNetwork]
         return job.model_copy(update={"features": columns})
 
     def build_model(self, job: SeizureJob, backbone_weights: Path | None = None) -> SeizureNetwork:
-        return SeizureNetwork(len(job.features or FEATURES), job.compress, plugged_network(job))
+        features = job.features or FEATURES
+        plugged = plugged_network(job.model_copy(update={"features": features}))
+        return SeizureNetwork(len(features), job.compress, plugged)
+
+    def is_settled(self, job: SeizureJob) -> bool:
+        return job.features is not None
+
+    def probes(self, job: SeizureJob, model: SeizureNetwork) -> list[Probe]:
+        example = torch.randn(64, len(model.mean))
+        return [Probe(model.layers, example, "logits, N×1", lambda shape, rows: shape == (rows, 1))]
 
     def calibrate(self, model: SeizureNetwork, job: SeizureJob, summaries: Mapping[str, Summary]) -> None:
         classes = self.class_counts(summaries, job)
