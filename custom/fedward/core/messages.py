@@ -62,8 +62,8 @@ class Request(Message):
     job: dict[str, Any]
     seconds: float
     round: int = 0
-    units: float = Field(1, ge=1)
-    """The public count by which a private step divides."""
+    units: float | None = Field(1, ge=1)
+    """The public count by which a private step divides. None, where the site withheld it, leaves it to the site."""
     score: Literal["validation", "test", "all"] | None = None
     threshold: float | None = None
     train: bool = False

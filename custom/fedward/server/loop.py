@@ -29,9 +29,6 @@ from fedward.strategies.optimizers import server_optimizer
 from fedward.tasks import get_task
 from fedward.tasks.base import CENTRE
 
-# Stands in for a count that the sites withheld. It only scales the private gradient, which Adam undoes.
-ASSUMED_UNITS = 100
-
 
 class Observer(Protocol):
     def round_scored(self, history: History, record: Round) -> None: ...
@@ -196,7 +193,7 @@ class RoundLoop:
         return self._ask({site: self._request(site, tests=own) for site, own in tests.items()}, 0)
 
     def _request(self, site: str, **fields: Any) -> Request:
-        units = (self.history.samples[site] or {}).get("train") or ASSUMED_UNITS
+        units = (self.history.samples[site] or {}).get("train") or None
         return Request(run=self.history.run, job=self.history.job, seconds=self.job.deadline, units=units, **fields)
 
     def _ask(self, requests: Mapping[str, Request], least: int) -> Inbox:

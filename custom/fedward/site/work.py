@@ -16,6 +16,7 @@ from fedward.privacy.plan import Plan
 from fedward.site import local_layers, spread
 from fedward.site.hardware import choose_device, place
 from fedward.site.patient_scores import PatientScores
+from fedward.site.private_scoring import score_units_apart
 from fedward.site.private_statistics import private_scores, private_summary
 from fedward.site.scoring import score_each
 from fedward.site.splits import Side
@@ -100,10 +101,11 @@ def _score(
     name: str, request: Request, records: Sequence[Record], work: Workload, model: nn.Module, check: Check
 ) -> Statistics:
     job, task, label = work.job, get_task(work.job.task), f"{name}: scoring {request.score} data"
-    each = score_each(records, job, model, None if work.plan else request.threshold, label, check)
     if work.plan:
+        each = score_units_apart(records, job, model, label, check)
         noise = work.plan.noise_for("test" if request.is_final else "validation")
         return task.blank_scores() if noise is None else private_scores(records, each, job, work.plan.unit, noise)
+    each = score_each(records, job, model, request.threshold, label, check)
     total, covered, least = task.blank_scores(), set[tuple[str, int, str]](), work.placement.least_patients
     # Counted on each side apart, since the scores of all less those of two sides are the third's.
     sides = {id(record): side for side, own in work.parts.items() for record in own} if least else {}
