@@ -9,9 +9,9 @@ from common import publish_cost, race
 
 from fedward.tasks import parse_job
 from fedward.tasks.cache import Cache
+from fedward.tasks.data import Source
 from fedward.tasks.pain.data import read_faces
 from fedward.tasks.pain.drawing import draw_face, photograph, random_eyes, random_looks
-from fedward.tasks.pain.job import PainSource
 from fedward.tasks.pain.synthetic import write_video
 
 JOB = parse_job({"task": "pain"})
@@ -33,7 +33,7 @@ def clips(folder: Path, rng: np.random.Generator) -> None:
                     pass
 
     def prepare() -> None:
-        dataset = read_faces(PainSource(path=folder / "video"), JOB, Cache(Path(mkdtemp(dir=folder))))
+        dataset = read_faces(Source(path=folder / "video"), JOB, Cache(Path(mkdtemp(dir=folder))))
         if dataset.describe()["samples"] != 51 * CLIPS:
             raise RuntimeError("The detector missed a face")
 

@@ -30,8 +30,6 @@ from fedward.strategies.optimizers import server_optimizer
 from fedward.tasks import get_task, parse_job
 from fedward.tasks.base import CENTRE
 
-# Stands in for a count that the sites withheld. It only scales the private gradient, which Adam undoes.
-ASSUMED_UNITS = 100
 SECONDS_TO_LEAVE = 30
 
 
@@ -232,7 +230,7 @@ class RoundLoop:
         return self._ask({site: self._request(site, tests=own) for site, own in tests.items()}, 0)
 
     def _request(self, site: str, **fields: Any) -> Request:
-        units = (self.history.samples[site] or {}).get("train") or ASSUMED_UNITS
+        units = (self.history.samples[site] or {}).get("train") or None
         return Request(run=self.history.run, job=self.history.job, seconds=self.job.deadline, units=units, **fields)
 
     def _ask(self, requests: Mapping[str, Request], least: int) -> Inbox:

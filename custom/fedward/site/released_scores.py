@@ -11,6 +11,7 @@ from fedward.privacy.plan import Plan
 from fedward.site import spread
 from fedward.site.admission import Declined
 from fedward.site.patient_scores import PatientScores
+from fedward.site.private_scoring import score_units_apart
 from fedward.site.private_statistics import private_scores
 from fedward.site.scoring import score_each
 from fedward.site.small_groups import Coverage, fewest_patients_in_a_class, strata_of
@@ -51,9 +52,9 @@ def released_scores(
     """Score the model on the side that the request names."""
     records = work.records(request.score or "validation")
     label = f"{name}: scoring {request.score} data"
-    each = score_each(records, work.job, model, None if work.plan else request.threshold, label, check)
     if work.plan:
-        return _noised(request, records, each, work, work.plan)
+        return _noised(request, records, score_units_apart(records, work.job, model, label, check), work, work.plan)
+    each = score_each(records, work.job, model, request.threshold, label, check)
     return _tested(request, records, each, work) if request.is_final else _validated(records, each, work, model)
 
 

@@ -18,6 +18,7 @@ from fedward.site.admission import Declined, check_job, min_patients, noise_hide
 from fedward.site.gate import Gate
 from fedward.site.hardware import choose_device
 from fedward.site.home import Home
+from fedward.site.model_checks import require_independent_rows
 from fedward.site.side_channels import Failures, coarse_deadline, padding
 from fedward.site.spread import forget_old_and_departed, spread
 from fedward.site.work import summarize, work_on
@@ -124,6 +125,7 @@ class Site:
         with _blaming("settings"):
             settings = site_settings(self.name, self.home, job)
         check_job(job, plan_for(job), settings.policy, self.home)
+        require_independent_rows(job)
         with _blaming("settings"):
             choose_device(settings.device)
             return find_placement(settings, self.home, job)

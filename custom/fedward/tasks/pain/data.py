@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from fedward.tasks.cache import Cache, Decoded, Entry, Excerpt, content_hash
-from fedward.tasks.data import Dataset, Notes, Record
+from fedward.tasks.data import Dataset, Notes, Record, Source
 from fedward.tasks.pain.clips import Clip
-from fedward.tasks.pain.job import PainJob, PainSource
+from fedward.tasks.pain.job import PainJob
 from fedward.tasks.pain.layouts import CLASS_NAMES, find_clips
 from fedward.tasks.video import Unusable
 
@@ -44,7 +44,7 @@ class Faces(Record):
         return self.entry.read("faces", rows)
 
 
-def read_faces(source: PainSource, job: PainJob, cache: Cache) -> Dataset:
+def read_faces(source: Source, job: PainJob, cache: Cache) -> Dataset:
     notes: Notes = defaultdict(list)
     clips, unused = find_clips(source.path, job, notes)
     recipe = {"side": job.side}

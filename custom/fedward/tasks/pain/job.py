@@ -1,4 +1,4 @@
-"""The pain task's settings: the job's, and those that only a site can know."""
+"""The pain task's settings."""
 
 from types import MappingProxyType
 from typing import Annotated, Any, Literal, Self
@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 from fedward.core.job import Job, default
 from fedward.core.settings import AnyCase
 from fedward.tasks.backbones import BackboneName
-from fedward.tasks.data import Source
 
 BioVidClass = Annotated[Literal["bl1", "pa1", "pa2", "pa3", "pa4"], AnyCase]
 
@@ -61,6 +60,3 @@ class PainJob(Job):
     @property
     def side(self) -> int:
         return self.image_size or (112 if self.model == "cnn" else 224)
-
-
-PainSource = Source

@@ -10,15 +10,15 @@ from torch.nn import functional
 
 from fedward.core.messages import Metrics, Statistics, Summary
 from fedward.tasks import binary
-from fedward.tasks.base import Batch, Feed, Portable, device_of
+from fedward.tasks.base import Batch, Feed, Portable, Probe, device_of
 from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.cache import Cache
-from fedward.tasks.data import Dataset
+from fedward.tasks.data import Dataset, Source
 from fedward.tasks.pain import models
 from fedward.tasks.pain.data import Faces, read_faces
 from fedward.tasks.pain.feed import face_feed
 from fedward.tasks.pain.framing import FRAMED_EYES
-from fedward.tasks.pain.job import PainJob, PainSource
+from fedward.tasks.pain.job import PainJob
 from fedward.tasks.pain.models import PainNetwork
 from fedward.tasks.pain.synthetic import write_pain_site
 
@@ -36,9 +36,9 @@ LABELS = {
 }
 
 
-class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
+class PainTask(BinaryTask[PainJob, Source, Faces, PainNetwork]):
     job_type = PainJob
-    source_type = PainSource
+    source_type = Source
     headline = "f1"
     labels = LABELS
     class_names = ("no-pain", "pain")
@@ -46,7 +46,7 @@ class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
     threshold_goal = "f1"
     score_sizes = binary.score_sizes() | binary.score_sizes("clip_")
 
-    def read(self, source: PainSource, job: PainJob, cache: Cache) -> Dataset:
+    def read(self, source: Source, job: PainJob, cache: Cache) -> Dataset:
         return read_faces(source, job, cache)
 
     def synthesize(self, folder: Path, site: int, patients: int, rng: np.random.Generator) -> None:
@@ -81,10 +81,14 @@ class PainTask(BinaryTask[PainJob, PainSource, Faces, PainNetwork]):
                 scores |= binary.score_samples(probabilities.mean(keepdims=True), record.labels[:1], "clip_")
             yield scores
 
-    def predict(self, source: PainSource, job: PainJob, model: PainNetwork, threshold: float, out: Path) -> None:
+    def predict(self, source: Source, job: PainJob, model: PainNetwork, threshold: float, out: Path) -> None:
         from fedward.tasks.pain.prediction import predict
 
         predict(source.path, job, model, threshold, out)
+
+    def probes(self, job: PainJob, model: PainNetwork) -> list[Probe]:
+        example = models.face_input(torch.randint(256, (1, job.side, job.side)))
+        return [Probe(model, example, "logits, N×2", lambda shape, rows: shape == (rows, 2))]
 
     def portable(self, job: PainJob, model: PainNetwork) -> Portable:
         return Portable(
