@@ -8,7 +8,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plugged import Applies, Beats, plug_model, plug_task
 from randomgen import ChaCha
 from torch import nn
 from torch.nn import functional
@@ -24,6 +23,7 @@ from fedward.tasks.classifier import Sample
 from fedward.tasks.data import Record
 from fedward.tasks.pain.data import Faces
 from fedward.tasks.seizure.windows import Windows
+from plugged import Applies, Beats, plug_model, plug_task
 
 CLIP = 1e-3
 PAIN, POLYP = {"task": "pain", "image_size": 32}, {"task": "polyp", "image_size": 32, "decoder_width": 8}

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from plugged import Applies, Beats, plug_model, plug_task
 from torch import nn
 
 from fedward.core.messages import Request
@@ -13,6 +12,7 @@ from fedward.tasks import get_task, parse_job
 from fedward.tasks.synthetic import write_sites
 from fedward.tasks.weights import get_weights
 from helpers import make_sites, write_table
+from plugged import Applies, Beats, plug_model, plug_task
 
 
 def flips_with_the_batch(self, inputs):

@@ -7,7 +7,6 @@ import re
 import numpy as np
 import pytest
 import torch
-from plugged import Applies, Beats, plug_model, plug_task
 from torch import nn
 
 from fedward.core.errors import UserError
@@ -17,6 +16,7 @@ from fedward.tasks import get_task, parse_job
 from fedward.tasks.base import Task
 from fedward.tasks.weights import get_weights
 from helpers import assert_same_weights, make_loop, run_loop, table_job, tiny_job, write_table
+from plugged import Applies, Beats, plug_model, plug_task
 
 COLUMNS = {"features": ["features_0", "features_1", "features_2"]}
 JOBS = {

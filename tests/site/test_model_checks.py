@@ -2,13 +2,14 @@
 
 import pytest
 import torch
-from plugged import Applies, Beats, plug_model, plug_task
 from torch import nn
 
 from fedward.core.errors import UserError
 from fedward.site.model_checks import require_independent_rows
 from fedward.tasks import TASKS, get_task, parse_job, probing
 from helpers import table_job, tiny_job
+from hospitals import BUDGET, code_of, hospital, request
+from plugged import Applies, Beats, plug_model, plug_task
 
 PRIVACY = {"unit": "record", "epsilon": 1}
 COLUMNS = {"features": ["a", "b", "c"]}
@@ -128,6 +129,7 @@ def test_a_built_in_network_is_admitted_unbuilt_and_would_pass_the_probe(task, m
 
 
 def test_a_site_declines_such_a_network_before_it_reads_data(monkeypatch, tmp_path):
-    job = plugged_job(monkeypatch, "seizure", before_a_head(lambda self, rows: rows - rows.mean(0)), privacy=BUDGET)
+    name = plug_model(monkeypatch, "seizure", before_a_head(DEPENDENT["a batch mean"][0]))
+    job = table_job(BUDGET, model=name)
     assert code_of(hospital(tmp_path, BUDGET).answer(request(job))) == "job"
     assert not (tmp_path / "state" / "cache").exists()
