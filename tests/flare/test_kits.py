@@ -13,6 +13,7 @@ from cryptography import x509
 from fedward.core.errors import UserError
 from fedward.flare import jobs
 from fedward.flare.kit import poc
+from fedward.flare.kit.admin import Admin
 from fedward.flare.kit.provisioning import provision, read_project
 from fedward.site.home import kit_home
 from fedward.site.settings import read_site_settings
@@ -207,6 +208,22 @@ def test_site_check_warns_a_month_ahead_and_fails_only_on_expiry(kits, fedward):
         assert findings(out / "a")["certificates"].ok == (days > 0)
     provision(project, out, ["a"])
     assert findings(out / "a")["certificates"].text.startswith("valid until")
+
+
+def test_a_lead_is_warned_once_and_then_told_that_their_certificate_has_expired(kits, caplog):
+    lead, cure = kits[0] / poc.LEAD, f"--renew {poc.LEAD}`"
+    set_expiry(lead, timedelta(days=-1))
+    with pytest.raises(UserError, match=f"lead {poc.LEAD} expired .*{cure}"):
+        Admin(lead).connect()
+    with pytest.raises(UserError, match=cure):
+        Admin(lead).live_sites()
+    set_expiry(lead, timedelta(days=20))
+    config = lead / "startup" / "fed_admin.json"
+    config.write_text(config.read_text().replace('"client.key"', '"missing.key"'))  # so that NVFlare gives up at once
+    for _ in range(2):
+        with pytest.raises(UserError, match="Cannot log in"):
+            Admin(lead).connect()
+    assert caplog.text.count(cure) == 1
 
 
 def test_an_expired_root_is_not_put_down_to_the_site(kits):

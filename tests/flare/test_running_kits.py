@@ -185,6 +185,8 @@ def test_expiry_is_named_and_running_sites_come_back_after_renewal(federation):
     finding = findings(federation.kits / "site-2")["server"]
     assert (finding.ok, server_cure in finding.text) == (False, True)
     assert server_cure in federation.script(poc.LEAD, "fl_admin.sh").stderr
+    with pytest.raises(UserError, match=f"server localhost expired .*{server_cure}"):
+        Admin(federation.lead).connect()
 
     provision(federation.project, federation.kits, ["site-1"])
     federation.start("site-1")

@@ -14,6 +14,8 @@ from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
 
 from fedward.core.errors import RunFailed, UserError
 from fedward.core.progress import log
+from fedward.flare.kit.certificates import CertificateExpired
+from fedward.flare.kit.login import check_login
 
 SECONDS_FOR_THE_SERVER_TO_RETURN = 3600
 SECONDS_FOR_A_SITE_TO_BE_HEARD = 40
@@ -32,6 +34,7 @@ class Admin:
         logging.getLogger("nvflare").setLevel(logging.CRITICAL)  # it logs each failed attempt to connect at length
 
     def connect(self) -> None:
+        check_login(self.kit)
         try:
             with redirect_stdout(StringIO()):  # it prints each attempt
                 self._session = new_secure_session(self.config["username"], str(self.kit), timeout=10)
@@ -49,6 +52,8 @@ class Admin:
                 if self._session is None:
                     self.connect()
                 return action(self._session)
+            except CertificateExpired:
+                raise
             except _MISTAKES as error:
                 raise UserError(f"The server refused: {error}") from error
             except Exception as error:
