@@ -14,6 +14,8 @@ from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
 
 from fedward.core.errors import RunFailed, UserError, is_disk_full
 from fedward.core.progress import log
+from fedward.flare.kit.certificates import CertificateExpired
+from fedward.flare.kit.login import check_login
 from fedward.tasks.cache import file_digest
 
 SECONDS_FOR_THE_SERVER_TO_RETURN = 3600
@@ -46,6 +48,7 @@ class Admin:
         return bool(self._provisioned_sites)
 
     def connect(self) -> None:
+        check_login(self.kit)
         try:
             with redirect_stdout(StringIO()):  # it prints each attempt
                 self._session = new_secure_session(self.name, str(self.kit), timeout=10)
@@ -64,6 +67,8 @@ class Admin:
                 if self._session is None:
                     self.connect()
                 return action(self._session)
+            except CertificateExpired:
+                raise
             except _MISTAKES as error:
                 raise UserError(f"The server refused: {error}") from error
             except Exception as error:

@@ -166,7 +166,7 @@ class _Submission:
         if history and history.status == "completed":
             return history
         if results and (site := site_that_died(results)):
-            return f"The job's process died at {site}, whose own log says why."
+            return f"The job's process died at {site}, whose fedward/job-logs/ has the cause."
         if history and history.status == "failed" and not history.resumable:
             raise RunFailed(f"{history.error} The report is in {self.out}.")
         if ending.error and not (history and history.resumable):

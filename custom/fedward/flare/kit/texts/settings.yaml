@@ -10,7 +10,7 @@ data:
 #    same_person: [[p017, p203]]
 #  pain:
 #    path: /data/faces
-#    withdrawn: [p004]
+#    withdrawn: [p004]        # for any task; or list them in withdrawn.txt in the data's folder
 
 # What may leave. This site declines every job until the policy has a budget, or else allow_without_privacy.
 # To use a line, delete its # and keep the spaces.
