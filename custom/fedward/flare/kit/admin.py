@@ -59,34 +59,29 @@ class Admin:
             ) from error
 
     def call(self, action: Callable[[Session], Answer]) -> Answer:
-        """Logs in again, for up to an hour, if the connection was lost."""
-        gives_up = time.monotonic() + SECONDS_FOR_THE_SERVER_TO_RETURN
-        is_announced, failures_while_connected = False, 0
+        """Run an action in the session. If the connection was lost, log in again, for up to an hour."""
+        started, failures_while_connected = time.monotonic(), 0
+        is_announced = False
         while True:
             try:
                 if self._session is None:
                     self.connect()
                 return action(self._session)
-            except CertificateExpired:
-                raise
-            except _MISTAKES as error:
-                raise UserError(f"The server refused: {error}") from error
-            except Exception as error:
-                if isinstance(error, OSError) and is_disk_full(error):
-                    raise  # this machine's
+            except Exception as error:  # NVFlare's errors share no base class
+                _raise_if_lasting(error)
                 if self._is_connected():
                     failures_while_connected += 1
-                    if failures_while_connected >= MOST_FAILURES_WHILE_CONNECTED:
-                        raise RunFailed(
-                            f"The server answers, but fails ({error}). Check whether its disk is full, and see its log."
-                        ) from error
-                elif time.monotonic() > gives_up:
-                    raise RunFailed(f"The server is out of reach ({error}). Submit again to resume.") from error
                 else:
                     self.close()
                     if not is_announced:
                         log.info("Lost the server. Waiting for it to return.")
                     is_announced = True
+                if failures_while_connected >= MOST_FAILURES_WHILE_CONNECTED:
+                    raise RunFailed(
+                        f"The server answers, but fails ({error}). Check whether its disk is full, and see its log."
+                    ) from error
+                if time.monotonic() - started > SECONDS_FOR_THE_SERVER_TO_RETURN:
+                    raise RunFailed(f"The server is out of reach ({error}). Submit again to resume.") from error
                 time.sleep(3)
 
     def _is_connected(self) -> bool:
@@ -119,3 +114,11 @@ class Admin:
             if self._session:
                 self._session.close()
         self._session = None
+
+
+def _raise_if_lasting(error: Exception) -> None:
+    """Raise an error that trying again cannot mend."""
+    if isinstance(error, _MISTAKES):
+        raise UserError(f"The server refused: {error}") from error
+    if isinstance(error, CertificateExpired) or (isinstance(error, OSError) and is_disk_full(error)):
+        raise error
