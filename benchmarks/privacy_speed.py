@@ -24,8 +24,9 @@ def ours(unit: str, patients: int, rows: int, rate: float, precision: str) -> Ca
     job = parse_job({"task": "seizure", "precision": precision, "privacy": privacy | {"statistics_share": 0}})
     records = [Record(None, rows, str(patient)) for patient in range(patients)]
     model, feed, plan = TASK.build_model(job), row_feed(INPUTS, TARGETS, None, CPU), plan_for(job)
+    units = patients * (rows if unit == "record" else 1)
     return lambda: train_private_round(
-        TASK, model, feed, UnitRows(records, feed, plan), job, plan, 1, 1, lambda: None, ""
+        TASK, model, feed, UnitRows(records, feed, plan), job, plan, 1, units, lambda: None, ""
     )
 
 

@@ -69,7 +69,7 @@ def test_another_executors_update_is_noised_and_charged_once(kind, base, convert
 
 def test_the_budget_holds_whatever_arguments_a_job_names(through):
     lax = {"clip": 1, "noise": 0.01}
-    with pytest.raises(OverBudget):
+    with pytest.raises(UserError, match="lets nothing leave"):
         through(update(), "policy: {unit: record, epsilon: 4}", (lax,))
     assert [through(update()) for _ in range(2)]
     with pytest.raises(OverBudget):
@@ -81,7 +81,7 @@ def test_what_it_does_not_know_stays(through):
         with pytest.raises(Withheld):
             through(result)
     with pytest.raises(UserError, match="lets nothing leave"):
-        through(update(), "policy:")
+        through(update(), "policy: {other_jobs: {clip: 1, noise: 1}}")
     failed = make_reply(ReturnCode.EXECUTION_EXCEPTION, {"traceback": "secret"})
     assert "secret" not in str(through(failed))
 

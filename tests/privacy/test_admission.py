@@ -47,7 +47,7 @@ def test_a_site_declines_every_job_until_its_admin_opens_it(policy, tmp_path):
 )
 def test_a_job_that_one_site_refuses_pins_and_spends_nothing_at_another(refusing, cause, tmp_path):
     sites = [hospital(tmp_path / "a", OPEN, name="a"), hospital(tmp_path / "b", refusing, name="b")]
-    checkpoint = Checkpoint(tmp_path / "run.safetensors", job := table_job(test_fraction=0.8))
+    checkpoint = Checkpoint(tmp_path / "run.safetensors", job := table_job(test_fraction=0.5))
     with pytest.raises(RunFailed, match=f"b: .*{cause}"):
         federate(job, sites, tmp_path / "run", checkpoint=checkpoint)
     assert (spent(tmp_path / "a"), checkpoint.path.exists()) == (0, False)
@@ -58,10 +58,26 @@ def test_a_job_that_one_site_refuses_pins_and_spends_nothing_at_another(refusing
 @pytest.mark.parametrize("changes", [{"privacy": PRIVATE | {"epsilon": 5}}, {"privacy": PRIVATE, "features": ["x"]}])
 def test_a_refused_job_does_not_pin_the_split(changes, tmp_path):
     write_table(tmp_path / "t.npz", 100)
-    assert code_of(hospital(tmp_path, BUDGET).answer(request(table_job(test_fraction=0.8, **changes))))
+    assert code_of(hospital(tmp_path, BUDGET).answer(request(table_job(test_fraction=0.5, **changes))))
     site = hospital(tmp_path, BUDGET)
     site.answer(request(table_job(PRIVATE | {"epsilon": 1}), "next"))
-    assert len(site.workload.parts["train"]) > 50
+    assert len(site.workload.parts["train"]) > 52
+
+
+@pytest.mark.parametrize("fractions", [(0.0005, 0.999), (1e-9, 1e-9), (0.4, 0.4)])
+def test_no_first_job_ruins_the_split_for_good(fractions, tmp_path):
+    job = table_job(validation_fraction=fractions[0], test_fraction=fractions[1])
+    assert code_of(hospital(tmp_path).answer(request(job))) == "fractions"
+    hospital(tmp_path).answer(request(table_job()))
+    assert hospital(tmp_path).answer(request(job)).samples["train"] > 100, "once pinned, a job's fractions do no harm"
+
+
+def test_a_run_keeps_the_plan_that_it_was_admitted_with(tmp_path):
+    job, site = table_job({"unit": "patient", "noise": 5, "statistics_share": 0}, rounds=1), hospital(tmp_path, EIGHT)
+    assert code_of(site.answer(training(job, 1))) is None
+    assert code_of(site.answer(training(job.changed({"privacy.noise": 50}), 1))) == "plan"
+    site.leave()
+    assert code_of(site.answer(training(job.changed({"rounds": 2}), 2))) == "plan"
 
 
 def test_of_two_jobs_that_do_not_both_fit_the_second_is_refused_and_the_first_finishes(tmp_path):

@@ -173,7 +173,50 @@ def test_each_image_of_a_private_step_draws_its_scale():
     model.register_forward_pre_hook(lambda model, inputs: passes.append(inputs[0].shape))
     clipped_sum(job, model, records, range)
     assert sorted(shape[-1] for shape in passes) == [32, 64], "one pass for each scale"
-    assert sum(shape[0] for shape in passes) == 8
+
+
+def at_the_edge_of_overflow(model, sizes):
+    """Set weights under which each unit's gradient is finite in a batch of the first size, and not of the second."""
+
+    def gradient(bias, size):
+        logits = torch.full((size,), bias, requires_grad=True)
+        loss = functional.binary_cross_entropy_with_logits(logits, torch.zeros(size), pos_weight=torch.ones(1))
+        return torch.autograd.grad(loss * size, logits)[0][0]
+
+    for bias in np.linspace(0.1, 3, 3000, dtype=np.float32).tolist():
+        finite, overflowing = (gradient(bias, size) for size in sizes)
+        for weight in (2.0**64 / overflowing.item() * (1 + step * 2.0**-24) for step in range(-4, 5)):
+            if (finite * weight).square().isfinite() and (overflowing * weight).square().isinf():
+                with torch.no_grad():
+                    for parameter in model.parameters():
+                        parameter.zero_()
+                    model.layers[4].bias[0], model.layers[6].weight[0, 0], model.layers[6].bias[0] = 1e-35, weight, bias
+                return
+    raise AssertionError("no such weights")
+
+
+def test_no_weights_turn_the_size_of_a_batch_into_a_gradient():
+    job = private_job({"task": "seizure"}, "record")
+    at_the_edge_of_overflow(model := new_model(job), (51, 50))
+    (record,) = made_up_records("seizure", [51], np.random.default_rng(0))
+    records = [replace(record, channels=np.ones(51, int), labels=np.zeros(51, int))]
+    whole, rest = (clipped_sum(job, model, records, lambda units, n=n: range(n)) for n in (51, 50))
+    assert (whole - rest).norm() <= 1.001 * CLIP
+
+
+@pytest.mark.parametrize("unit", ["record", "patient"])
+@pytest.mark.parametrize("network", ["seizure", "pain", "polyp, frozen backbone, only scales"])
+def test_the_shape_of_a_units_pass_does_not_depend_on_who_else_was_sampled(network, unit, monkeypatch):
+    job = private_job(NETWORKS[network](monkeypatch), unit)
+    model, shapes = new_model(job), []
+    records = made_up_records(job.task, [3, 1, 2, 3, 1], np.random.default_rng(0))
+    getattr(model, "layers", model).register_forward_pre_hook(lambda model, inputs: shapes.append(inputs[0].shape))
+    for alone in range(5):
+        clipped_sum(job, model, records, lambda units, alone=alone: [alone])
+    each_alone = set(shapes)
+    shapes.clear()
+    clipped_sum(job, model, records, lambda units: range(5))
+    assert set(shapes) == each_alone
 
 
 def test_a_units_draws_differ_from_other_units_and_from_step_to_step():

@@ -6,12 +6,15 @@ import torch
 from torch import nn
 
 from fedward.core.messages import Request
+from fedward.site.datasets import open_dataset
+from fedward.site.private_scoring import score_units_apart
+from fedward.site.settings import read_source
 from fedward.site.work import work_on
-from fedward.site.workload import find_placement, load_workload
+from fedward.site.workload import find_placement, prepare_data, site_settings, split_data
 from fedward.tasks import get_task, parse_job
 from fedward.tasks.synthetic import write_sites
 from fedward.tasks.weights import get_weights
-from helpers import make_sites, write_table
+from helpers import make_sites, tiny_job, write_table
 from plugged import Applies, Beats, plug_model, plug_task
 
 
@@ -77,7 +80,8 @@ def test_removing_one_unit_moves_the_scores_by_no_more_than_one(prepare, unit, m
     job = parse_job(values | {"privacy": {"unit": unit, "noise": 0, "statistics_share": 0.2}})
     task, (site,) = get_task(job.task), make_sites(job, {"a": data}, tmp_path)
     # Past the site's admission, as if its probe had missed the tie.
-    work = load_workload("a", site.home, job, find_placement("a", site.home, job), lambda: None)
+    placement = find_placement(site_settings("a", site.home, job), site.home, job)
+    work = split_data("a", site.home, job, placement, prepare_data("a", site.home, job, placement, lambda: None))
     weights, sums = get_weights(task.build_model(job)), []
     monkeypatch.setattr(type(task), "scores_from_rows", lambda task, total: sums.append(total) or {})
     first, *others = work.parts["train"][:12]
@@ -89,3 +93,16 @@ def test_removing_one_unit_moves_the_scores_by_no_more_than_one(prepare, unit, m
         work.parts["test"] = records
         work_on("a", Request(run="run", job={}, seconds=600, score="test"), weights, work, lambda: None)
     assert 0.5 < np.linalg.norm(sums[0] - sums[1]) <= 1 + 1e-9
+
+
+@pytest.mark.parametrize("task", ["seizure", "pain", "polyp"])
+def test_a_built_in_network_scores_records_in_batches_of_one_size(task, request):
+    job = tiny_job() if task == "polyp" else parse_job({"task": task} | ({"image_size": 32} if task == "pain" else {}))
+    job = job.changed({"privacy": {"unit": "record", "epsilon": 1}} | ({"backbone": None} if task == "polyp" else {}))
+    sites = request.getfixturevalue({"seizure": "eeg_sites"}.get(task, f"{task}_sites"))
+    records = open_dataset(job, read_source(task, sites["site-1"]), "site").records[:5]
+    model, sizes = get_task(task).build_model(job), set()
+    layer = next(layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+    layer.register_forward_pre_hook(lambda layer, inputs: sizes.add(len(inputs[0])))
+    assert len(list(score_units_apart(records, job, model, "", lambda: None))) == 5
+    assert sizes == {256 if task == "seizure" else 1}

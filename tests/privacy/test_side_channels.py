@@ -3,7 +3,9 @@
 import time
 
 import pytest
+from pydantic import ValidationError
 
+from fedward.core.errors import UserError
 from fedward.core.messages import Failure
 from fedward.site.side_channels import coarse_deadline, padding
 from fedward.tasks import get_task
@@ -50,3 +52,11 @@ def test_weights_that_overflow_do_not_make_a_private_site_fail(tmp_path, unpadde
     asked = with_weights(table_job(PRIVATE), score="validation", train=True, round=1)
     signs = {name: array * 1e38 * (-1) ** index for index, (name, array) in enumerate(asked.weights.items())}
     assert hospital(tmp_path, BUDGET).answer(asked.model_copy(update={"weights": signs})).kind == "result"
+
+
+def test_no_number_is_so_large_that_it_overflows_only_where_there_are_rows():
+    with pytest.raises(UserError, match="rows_per_patient"):
+        table_job(PRIVATE | {"rows_per_patient": 10**30})
+    for field in ({"round": 10**400}, {"units": 1e300}, {"threshold": 2}):
+        with pytest.raises(ValidationError):
+            request(table_job(PRIVATE), **field)

@@ -9,11 +9,13 @@ from fedward.site.splits import split_independently
 from fedward.tasks.data import Record
 from fedward.tasks.synthetic import write_site
 from helpers import table_job, write_table
-from hospitals import BUDGET, OPEN, PRIVATE, code_of, federate, hospital, request, sides_of, with_weights
+from hospitals import BUDGET, OPEN, PRIVATE, code_of, federate, hospital, request, sides_of, training, with_weights
 
 pytestmark = pytest.mark.usefixtures("unpadded")
 RECORD = PRIVATE | {"unit": "record", "epsilon": 8}
 BARE_UPDATES = {"unit": "site", "noise": 0}
+EMPTYING = {"interictal_margin_minutes": 10_000, "preictal_minutes": 0.01}
+LISTED = {"labelling": {key: [value] for key, value in EMPTYING.items()}}
 SECRET = bytes(32)
 
 
@@ -35,13 +37,12 @@ def write_patients(folder, positives, rows=200):
     np.savez(folder / "t.npz", patient=np.repeat(list(positives), rows), label=labels, features=features)
 
 
-@pytest.mark.parametrize(("policy", "privacy"), [(BUDGET, PRIVATE | {"epsilon": 0.1}), (OPEN, None)])
+@pytest.mark.parametrize(("policy", "privacy"), [(BUDGET | LISTED, PRIVATE | {"epsilon": 0.1}), (OPEN, None)])
 def test_no_labelling_makes_a_site_refuse(policy, privacy, tmp_path):
     write_site("seizure", tmp_path / "eeg", 0, 0, patients=4)
-    emptying = {"interictal_margin_minutes": 10_000, "preictal_minutes": 0.01}
     for least, code in ((4, None), (5, "few_patients")):
         site = hospital(tmp_path, policy | {"min_patients": least}, {"seizure": "eeg"})
-        for number, labelling in enumerate(({}, emptying)):
+        for number, labelling in enumerate(({}, EMPTYING)):
             assert code_of(site.answer(request(table_job(privacy, **labelling), f"run-{least}-{number}"))) == code
         assert code or len({record.patient for record in site.workload.records("all")}) < 4
 
@@ -55,11 +56,25 @@ def test_under_record_a_side_of_one_patient_is_withheld(tmp_path):
     assert site.answer(request(table_job(RECORD))).samples["train"] == pytest.approx(25_000, abs=100)
 
 
-def test_under_a_budget_a_record_job_has_no_say_in_what_is_withheld(tmp_path):
-    job = table_job(RECORD, interictal_margin_minutes=5)
-    budget = {"unit": "record", "epsilon": 20}
-    assert code_of(hospital(tmp_path, budget | {"min_patients": 5}).answer(request(job))) == "labelling"
-    assert code_of(hospital(tmp_path, budget).answer(request(job))) is None
+@pytest.mark.parametrize("privacy", [PRIVATE, RECORD, {"unit": "site", "noise": 1e6}])
+def test_under_a_budget_a_job_takes_only_a_labelling_that_the_admin_has_listed(privacy, tmp_path):
+    def answer(labelling, margin):
+        site = hospital(tmp_path, {"unit": "record", "epsilon": 100, "labelling": labelling})
+        return code_of(site.answer(request(table_job(privacy, interictal_margin_minutes=margin), f"run-{margin}")))
+
+    listed = {"interictal_margin_minutes": [5, 240]}
+    assert [answer({}, 5), answer(listed, 6)] == ["labelling"] * 2
+    assert not (tmp_path / "state" / "cache").exists()
+    assert [answer({}, 60), answer(listed, 60), answer(listed, 5)] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("labelling", "message"),
+    [({"preictal": [10]}, "Did you mean 'preictal_minutes'"), ({"preictal_minutes": ["ten"]}, "valid number")],
+)
+def test_a_mistake_in_the_listed_labellings_is_named(labelling, message, tmp_path):
+    assert code_of(hospital(tmp_path, BUDGET | {"labelling": labelling}).answer(request(table_job()))) == "settings"
+    assert message in (tmp_path / "state" / "errors.log").read_text()
 
 
 @pytest.mark.parametrize("privacy", [None, RECORD])
@@ -72,6 +87,7 @@ def test_a_class_of_too_few_patients_is_not_counted(privacy, with_positives, tmp
     site, is_sent = hospital(tmp_path), with_positives == 3
     statistics = site.answer(request(table_job(privacy))).statistics
     assert ("bounded" in statistics if privacy else "classes" in statistics) == is_sent
+    assert (site.answer(training(table_job(privacy), 1)).loss is not None) == (is_sent and not privacy)
     for side in ("validation", "test"):
         assert site.answer(with_weights(table_job(privacy), score=side)).scores["samples"].any() == is_sent
 

@@ -140,6 +140,10 @@ class Job(Settings):
         """The keys that this task adds to the common ones."""
         return cls.model_fields.keys() - Job.model_fields.keys()
 
+    @classmethod
+    def labelling_keys(cls) -> set[str]:
+        return cls.task_keys() if cls.LABELLING is None else set(cls.LABELLING)
+
     @property
     def name(self) -> str:
         return f"{self.task}-{self.strategy if self.rounds else 'evaluate'}{'-dp' if self.privacy else ''}"

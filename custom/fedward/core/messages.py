@@ -68,11 +68,11 @@ class Request(Message):
     job: dict[str, Any]
     seconds: float
     stage: Stage = "work"
-    round: int = 0
-    units: float | None = Field(1, ge=1)
+    round: int = Field(0, ge=0, le=10**6)
+    units: float | None = Field(1, ge=1, le=1e12)
     """The public count by which a private step divides. None, where the site withheld it, leaves it to the site."""
     score: Literal["validation", "test", "all"] | None = None
-    threshold: float | None = None
+    threshold: float | None = Field(None, ge=0, le=1)
     train: bool = False
     tests: dict[Role, Test] = {}
 
@@ -114,9 +114,9 @@ class Spread(Message):
 
 
 FailureCode = Literal[
-    "settings", "data", "job", "deadline", "memory", "disk", "diverged", "internal", "version", "closed",
-    "task", "needs_privacy", "budget", "plan", "labelling", "ledger", "accepts_code", "no_ids", "few_patients",
-    "weak_privacy", "failures",
+    "settings", "data", "job", "deadline", "memory", "disk", "diverged", "internal", "version",
+    "closed", "task", "needs_privacy", "accepts_code", "labelling", "fractions", "weak_privacy",
+    "budget", "plan", "ledger", "failures", "no_ids", "few_patients",
 ]  # fmt: skip
 CAUSES: dict[FailureCode, str] = {
     "settings": "its settings are invalid or name no data for this task",
@@ -132,8 +132,10 @@ CAUSES: dict[FailureCode, str] = {
     "task": "its policy does not allow this task",
     "needs_privacy": "its policy requires differential privacy, for a unit that this job does not protect",
     "budget": "this is more than its remaining privacy budget, less what running jobs have reserved",
-    "plan": "the run has used up the releases that its privacy plan allows",
-    "labelling": "its policy takes a `record` job only with the task's default labelling; protect `patient` instead",
+    "plan": "the run has used up its privacy plan, or began with another",
+    "labelling": "under its budget a job keeps the task's default labelling, unless `policy.labelling` there lists it",
+    "fractions": "its first job fixes its split for good, so validation_fraction and test_fraction must each be from "
+    "0.02 to 0.5, and leave 0.3 for training",
     "ledger": "its privacy ledger is damaged",
     "accepts_code": "it requires privacy, so its admin must first stop it from accepting bundled code",
     "no_ids": "its data has no patient ids, so set privacy.unit to record",

@@ -20,7 +20,10 @@ class Privacy(Settings):
     sample_rate: float = Field(0.2, ge=1e-7, le=1, description="Each patient's or record's chance to be in a step.")
     steps: int = Field(5, ge=1, le=100_000, description="Steps in a round, in place of local_epochs and batch_size.")
     rows_per_patient: int | None = Field(
-        256, ge=1, description="How many of a patient's rows, at random, make their mean gradient; null is all."
+        256,
+        ge=1,
+        le=10**9,
+        description="How many of a patient's rows, at random, make their mean gradient; null is all.",
     )
     statistics_share: float | None = Field(
         None,

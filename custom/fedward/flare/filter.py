@@ -34,7 +34,7 @@ class FedwardPrivacyFilter(Filter):
     """Passes what the site's gate released. Another Executor's update gets the `site` mechanism, and is charged.
 
     List it among both the task data filters and the task result filters: an update is measured against the model that
-    came in. `clip` and `noise` apply where the site's policy has no `other_jobs`; its budget holds either way.
+    came in. `clip` and `noise` apply in a simulation. A real site takes them from its policy's `other_jobs`.
     """
 
     def __init__(self, clip: float | None = None, noise: float | None = None) -> None:

@@ -26,6 +26,11 @@ def _factors(squared_norms: torch.Tensor, clip: float) -> torch.Tensor:
     return torch.where(squared_norms.isfinite(), factors, 0)
 
 
+def _finite(values: torch.Tensor) -> torch.Tensor:
+    """Values that a factor of 0 removes, as it would not remove NaN. It takes as long whatever they are."""
+    return values.nan_to_num()
+
+
 class _LossModule(nn.Module):
     """A loss as a module that holds the model, so that `functional_call` can swap the parameters under it."""
 
@@ -65,11 +70,11 @@ class ClippedSum:
             for parameter, gradient in zip(self.parameters, total, strict=True):
                 self.sums[parameter].add_(gradient, alpha=factor)
 
-    def add_mapped(self, loss: UnitLoss, inputs: torch.Tensor, targets: torch.Tensor) -> int:
+    def add_mapped(self, loss: UnitLoss, inputs: torch.Tensor, targets: torch.Tensor, count: int) -> int:
         """Add units of one shape through `vmap`, which keeps them apart as `add_unit` does, but is vectorised.
 
-        The first axis is the unit. Returns how many it added: the rest are for `add_unit`, because the model is too
-        large to gain from `vmap`, or does something that it cannot follow.
+        The first axis is the unit, and all after the first `count` only pad it. Returns how many it added: the rest are
+        for `add_unit`, because the model is too large to gain from `vmap`, or does something that it cannot follow.
         """
         at_once = _MOST_MAPPED_VALUES // sum(parameter.numel() for parameter in self.parameters)
         if at_once < 2:
@@ -79,7 +84,7 @@ class ClippedSum:
         values = {name: parameter.detach() for name, parameter in trained.items()}
         gradient = torch.func.grad(lambda weights, *unit: torch.func.functional_call(wrapper, weights, unit))
         mapped = torch.vmap(gradient, in_dims=(None, 0, 0))
-        for start in range(0, len(inputs), at_once):
+        for start in range(0, count, at_once):
             chunk = slice(start, start + at_once)
             try:
                 gradients = mapped(values, inputs[chunk], targets[chunk])
@@ -89,16 +94,16 @@ class ClippedSum:
                 return start  # the model reached a parameter that was not swapped, such as one in a plain list
             squares = [each.reshape(len(each), -1).norm(dim=1).square() for each in gradients.values()]
             factors = _factors(torch.stack(squares).sum(0), self.clip)
-            kept = slice(None) if factors.all() else factors > 0  # 0 × NaN would still be NaN
+            factors[count - start :] = 0
             for name, each in gradients.items():
-                self.sums[trained[name]] += torch.tensordot(factors[kept], each[kept], 1)
-        return len(inputs)
+                self.sums[trained[name]] += torch.tensordot(factors, _finite(each), 1)
+        return count
 
     def add_batch(self, loss: Loss, real: torch.Tensor) -> None:
         """Many units in one pass. `loss` sums over their rows, which come unit by unit.
 
         Each layer must run once, with the rows on its first axis, and be the only user of its parameters.
-        `real` is units by rows, and False for the rows that only pad a unit to the common length.
+        `real` is units by rows, and False for the rows that only pad a unit or the pass to its fixed size.
         """
         ghosts, gradients = [], dict[torch.Tensor, torch.Tensor]()
         for layer, inputs, outputs in self._trace(loss):
@@ -115,16 +120,14 @@ class ClippedSum:
                 gradients |= {parameter: each.float() for parameter, each in own.items()}
         squares = [torch.linalg.vector_norm(each.flatten(1), dim=1).square() for each in gradients.values()]
         squares += [_ghost_squared_norms(*ghost) for ghost in ghosts]
-        rows = real.sum(1)
-        factors = _factors(torch.stack(squares).sum(0) / rows.square(), self.clip) / rows
-        kept = slice(None) if factors.all() else factors > 0  # 0 × NaN would still be NaN
-        factors = factors[kept]
+        rows = real.sum(1).clamp(min=1)
+        factors = _factors(torch.stack(squares).sum(0) / rows.square(), self.clip) / rows * real.any(1)
         for parameter, each in gradients.items():
-            self.sums[parameter] += torch.tensordot(factors, each[kept], 1)
+            self.sums[parameter] += torch.tensordot(factors, _finite(each), 1)
         for layer, inputs, outputs in ghosts:
-            scaled = outputs[kept] * factors[:, None]
+            scaled = _finite(outputs) * factors[:, None]
             if layer.weight in self.sums:
-                self.sums[layer.weight].addmm_(scaled.T, inputs[kept])
+                self.sums[layer.weight].addmm_(scaled.T, _finite(inputs))
             if layer.bias in self.sums:
                 self.sums[layer.bias] += scaled.sum(0)
 

@@ -52,10 +52,14 @@ _EVENTS = TypeAdapter(list[Event])
 class Reservation(BaseModel):
     """A run's whole plan, which is kept free for it."""
 
-    job: str
-    """The NVFlare job that holds it. A resumed run's earlier job must not free its successor's."""
+    job: str | None
+    """The NVFlare job that holds it, or None once it is given back. An earlier job must not free its successor's."""
     renewed: float
     charges: list[Charge]
+
+    @property
+    def is_held(self) -> bool:
+        return self.job is not None and time.time() - self.renewed < RESERVATION_SECONDS
 
 
 class _Reservations(BaseModel):
@@ -98,7 +102,7 @@ class Ledger:
     def reserved(self) -> dict[str, list[Charge]]:
         """What each running job has still to release."""
         events = self.events()
-        return {run: _unspent(events, run, held.charges) for run, held in self._reservations().items()}
+        return _reserved(events, self._reservations())
 
     def reserve(self, run: str, job: str, planned: Sequence[Charge], policy: Policy, hides_patients: bool) -> None:
         """Keep the rest of a run's plan free for it, or raise if it does not fit. Doing so again renews the hold.
@@ -106,9 +110,15 @@ class Ledger:
         `hides_patients` says that the run's noise stands in for the policy's min_patients.
         """
         with self._lock:
-            reservations = self._reservations()
+            events = self.events()
+            charged = {event.run for event in events}
+            reservations = {
+                name: held for name, held in self._reservations().items() if held.is_held or name in charged
+            }
+            if run in reservations and reservations[run].charges != list(planned):
+                raise OverPlan(f"The run {run} was admitted with another privacy plan.")
             reservations[run] = Reservation(job=job, renewed=time.time(), charges=list(planned))
-            committed = _committed(self.events(), reservations)
+            committed = _committed(events, reservations)
             self._require_budget(committed, policy)
             if hides_patients:
                 self._require_noise(committed, policy)
@@ -119,7 +129,7 @@ class Ledger:
         with self._lock:
             reservations = self._reservations()
             if run in reservations and reservations[run].job == job:
-                del reservations[run]
+                reservations[run].job = None
                 self._write_reservations(reservations)
 
     def check(self, run: str, charges: Sequence[Charge], policy: Policy, planned: Sequence[Charge] | None) -> None:
@@ -182,12 +192,11 @@ class Ledger:
             )
 
     def _reservations(self) -> dict[str, Reservation]:
-        """Those that have not lapsed. Losing them is safe, since every charge is checked against the budget."""
+        """Each run's plan. Losing them is safe, since every charge is checked against the budget."""
         try:
-            runs = _Reservations.model_validate_json(self._reservations_path.read_bytes()).runs
+            return _Reservations.model_validate_json(self._reservations_path.read_bytes()).runs
         except (FileNotFoundError, ValidationError):
             return {}
-        return {run: held for run, held in runs.items() if time.time() - held.renewed < RESERVATION_SECONDS}
 
     def _write_reservations(self, runs: dict[str, Reservation]) -> None:
         write_text(self._reservations_path, _Reservations(runs=runs).model_dump_json(indent=1))
@@ -203,9 +212,13 @@ def _unspent(events: Sequence[Event], run: str, planned: Sequence[Charge]) -> li
     return [charge._replace(steps=max(0, charge.steps - spent.get(_kind(charge), 0))) for charge in planned]
 
 
+def _reserved(events: Sequence[Event], reservations: Mapping[str, Reservation]) -> dict[str, list[Charge]]:
+    return {run: _unspent(events, run, held.charges) for run, held in reservations.items() if held.is_held}
+
+
 def _committed(events: Sequence[Event], reservations: Mapping[str, Reservation]) -> list[Charge]:
     """All that is spent or reserved."""
-    reserved = [charge for run, held in reservations.items() for charge in _unspent(events, run, held.charges)]
+    reserved = [charge for charges in _reserved(events, reservations).values() for charge in charges]
     return [event.charge for event in events] + reserved
 
 

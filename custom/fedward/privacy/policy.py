@@ -1,6 +1,6 @@
 """What a site allows. It is part of the site's settings, so no job can change it."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -26,6 +26,9 @@ class Policy(Settings):
     allow_without_privacy: bool = Field(False, description="In place of a budget: take jobs that have no privacy.")
     tasks: tuple[Annotated[str, AnyCase], ...] | None = Field(None, description="The tasks allowed; null is all.")
     min_patients: int | None = Field(None, ge=0, description="The fewest patients that a statistic may cover.")
+    labelling: dict[str, list[Any]] = Field(
+        {}, description="Under a budget: other values that jobs may give these keys."
+    )
     other_jobs: OtherJobs | None = None
 
     @model_validator(mode="after")

@@ -10,6 +10,8 @@ from fedward.privacy.accounting import epsilon
 from fedward.privacy.plan import Plan
 from fedward.privacy.policy import MOST_MEANINGFUL_EPSILON, Policy
 from fedward.site.home import Home
+from fedward.site.settings import allowed_values
+from fedward.site.splits import fractions_file
 from fedward.site.units import count_patients
 from fedward.tasks.data import Dataset
 
@@ -31,18 +33,40 @@ def check_job(job: Job, plan: Plan | None, policy: Policy, home: Home) -> None:
         raise Declined("needs_privacy")
     if policy.unit and home.accepts_code:
         raise Declined("accepts_code")
-    if plan and min_patients(policy, home):
-        _check_noise(job, plan, policy)
+    if home.simulated:
+        return
+    if policy.unit:
+        _check_labelling(job, policy)
+    if plan and policy.least_patients:
+        _check_noise(plan, policy)
+    if not fractions_file(home.splits(job.task)).exists():
+        _check_fractions(job)
 
 
-def _check_noise(job: Job, plan: Plan, policy: Policy) -> None:
+def _check_labelling(job: Job, policy: Policy) -> None:
+    """Decline a labelling that the admin has not listed.
+
+    It decides how much work there is. With so much noise that requests are all but free, a lead who could vary it
+    would find a patient's values from the replies' times.
+    """
+    default = with_default_labelling(job)
+    for key in job.labelling_keys():
+        allowed = [getattr(default, key), *allowed_values(type(job), key, policy)]
+        if getattr(job, key) not in allowed:
+            raise Declined("labelling")
+
+
+def _check_fractions(job: Job) -> None:
+    fractions = (job.validation_fraction, job.test_fraction)
+    if not all(0.02 <= fraction <= 0.5 for fraction in fractions) or sum(fractions) > 0.7:
+        raise Declined("fractions")
+
+
+def _check_noise(plan: Plan, policy: Policy) -> None:
     """Decline a private job in which neither noise nor withholding can keep a result from showing one patient."""
     sends_only_whole_updates = plan.unit == "site" and not plan.statistics
     if not (has_meaningful_noise(plan, policy) or sends_only_whole_updates):
         raise Declined("weak_privacy")
-    # What is withheld shows through the noise, so under a budget the job must have no say in it.
-    if policy.unit and not noise_hides_patients(plan, policy) and job != with_default_labelling(job):
-        raise Declined("labelling")
 
 
 def check_data(dataset: Dataset, plan: Plan | None, policy: Policy, home: Home) -> None:
@@ -54,7 +78,7 @@ def check_data(dataset: Dataset, plan: Plan | None, policy: Policy, home: Home) 
 
 
 def with_default_labelling(job: Job) -> Job:
-    return job.with_defaults(job.task_keys() if job.LABELLING is None else job.LABELLING)
+    return job.with_defaults(job.labelling_keys())
 
 
 def min_patients(policy: Policy, home: Home) -> int:

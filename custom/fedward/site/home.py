@@ -29,6 +29,10 @@ class Home:
         """Whether this is a simulated site without settings, which makes up its data."""
         return self.simulated and not self.settings_file.exists()
 
+    def splits(self, task: str) -> Path:
+        """The folder of a provisioned site's split."""
+        return self.state / "splits" / task
+
     def secret(self) -> bytes:
         """What a provisioned site splits by, so that the server cannot tell or choose who is on which side."""
         path = self.state / "split-secret"

@@ -19,10 +19,8 @@ def release_other_update(
 ) -> Weights:
     """Nothing says which data it used, so every data set of the site is charged."""
     settings = SiteSettings() if home.is_quick else read_site_settings(home.settings_file).for_site(site)
-    policy, mechanism = (
-        settings.policy,
-        settings.policy.other_jobs or (asked if settings.policy.tasks is None else None),
-    )
+    policy = settings.policy
+    mechanism = policy.other_jobs or (asked if home.simulated and policy.tasks is None else None)
     if mechanism is None or (policy.unit and home.accepts_code) or (policy.is_closed and not home.simulated):
         raise UserError("This site's policy lets nothing leave from an Executor that is not fedward's.")
     home.state.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,8 @@ class Group(NamedTuple):
     """For each unit, the indices of its rows, padded with repeats to one length."""
     counts: np.ndarray
     """For each unit, how many of those are real."""
+    slots: int
+    """How many units the pass holds, once it is padded."""
 
     def each_unit(self) -> Iterator[tuple[int, np.ndarray]]:
         for unit, rows, count in zip(self.units.tolist(), self.rows, self.counts, strict=True):
@@ -39,6 +42,9 @@ class PrivateGradients:
 
     A feed that may draw at random is asked for one unit at a time, with that unit's generator. Only a built-in network
     sees several units in one batch: no probe could show that another keeps its rows apart under all weights.
+
+    Every pass is padded to a size that does not depend on who was sampled. Rounding depends on a batch's size, and
+    weights chosen for it can turn a last bit into a whole gradient, for all units at once.
     """
 
     def __init__(self, task: Task, model: nn.Module, feed: Feed, job: Job, clip: float) -> None:
@@ -54,43 +60,51 @@ class PrivateGradients:
     def clipped_sum(self, groups: Iterable[Group], generators: UnitGenerators) -> ClippedSum:
         total = ClippedSum(self.model, self.clip)
         if self.is_built_in:
-            for group in groups:
-                self._add_together(total, group, generators)
+            self._add_together(total, groups, generators)
         else:
             with preserved_random_state():
                 for group in groups:
                     self._add_apart(total, group, generators)
         return total
 
-    def _add_together(self, total: ClippedSum, group: Group, generators: UnitGenerators) -> None:
-        longest = group.rows.shape[1]
-        if group.rows.size > self.feed.rows_per_pass or not total.takes_batches(longest):
-            for unit, rows in group.each_unit():
-                self._add_unit(total, rows, generators.of(unit))
-        elif self.takes_many_units:
-            is_real = torch.from_numpy(np.arange(longest) < group.counts[:, None])
-            self._add_batch(total, self._take_all(group, generators), is_real)
-        else:
-            by_shape: dict[torch.Size, list[Batch]] = defaultdict(list)
-            for unit, rows in group.each_unit():
-                batch = self.feed.take(rows, generators.of(unit))
-                by_shape[batch.inputs.shape].append(batch)
-            for shape, batches in by_shape.items():
-                self._add_batch(total, _joined(batches), torch.ones(len(batches), shape[0], dtype=torch.bool))
+    def _add_together(self, total: ClippedSum, groups: Iterable[Group], generators: UnitGenerators) -> None:
+        waiting: dict[tuple[torch.Size, int], list[Batch]] = defaultdict(list)
+        for group in groups:
+            length = group.rows.shape[1]
+            if length > self.feed.rows_per_pass or not total.takes_batches(length):
+                for unit, rows in group.each_unit():
+                    self._add_unit(total, rows, generators.of(unit))
+            elif self.takes_many_units:
+                counts = np.pad(group.counts, (0, group.slots - len(group.counts)))
+                self._add_batch(total, self._take_all(group, generators), np.arange(length) < counts[:, None])
+            else:
+                for unit, rows in group.each_unit():
+                    batch = self.feed.take(rows, generators.of(unit))
+                    waiting[key := (batch.inputs.shape, group.slots)].append(batch)
+                    if len(waiting[key]) == group.slots:
+                        self._add_taken(total, waiting.pop(key), group.slots)
+        for (_, slots), batches in waiting.items():
+            self._add_taken(total, batches, slots)
+
+    def _add_taken(self, total: ClippedSum, batches: list[Batch], slots: int) -> None:
+        """Add units whose batches have one shape."""
+        is_real = np.repeat(np.arange(slots)[:, None] < len(batches), len(batches[0].inputs), axis=1)
+        self._add_batch(total, _joined(batches + batches[:1] * (slots - len(batches))), is_real)
 
     def _add_apart(self, total: ClippedSum, group: Group, generators: UnitGenerators) -> None:
         done = 0
         if self.takes_many_units and group.rows.shape[1] == 1:
-            batch = self._take_all(group, generators)
-            done = total.add_mapped(self._loss_of_tensors, batch.inputs[:, None], batch.targets[:, None])
-        for unit, rows in Group(*(field[done:] for field in group)).each_unit():
+            inputs, targets, _ = self._take_all(group, generators)
+            done = total.add_mapped(self._loss_of_tensors, inputs[:, None], targets[:, None], len(group.units))
+        for unit, rows in islice(group.each_unit(), done, None):
             rng = generators.of(unit)
             seed_random_state(rng)  # torchvision's transforms, for one, draw from torch's generator
             self._add_unit(total, rows, rng)
 
     def _take_all(self, group: Group, generators: UnitGenerators) -> Batch:
-        """The whole group from a deterministic feed, which ignores the generator that it is given."""
-        return self.feed.take(group.rows.ravel(), generators.of(group.units[0]))
+        """The padded pass from a deterministic feed, which ignores the generator that it is given."""
+        rows = np.pad(group.rows, ((0, group.slots - len(group.rows)), (0, 0)), mode="edge")
+        return self.feed.take(rows.ravel(), generators.of(group.units[0]))
 
     def _add_unit(self, total: ClippedSum, rows: np.ndarray, rng: np.random.Generator) -> None:
         def loss(part: np.ndarray) -> torch.Tensor:
@@ -99,8 +113,8 @@ class PrivateGradients:
         passes = -(-len(rows) // self.feed.rows_per_pass)
         total.add_unit(partial(loss, part) for part in np.array_split(rows, passes))
 
-    def _add_batch(self, total: ClippedSum, batch: Batch, is_real: torch.Tensor) -> None:
-        total.add_batch(partial(self._loss, batch, is_real.numel()), is_real.to(self.device))
+    def _add_batch(self, total: ClippedSum, batch: Batch, is_real: np.ndarray) -> None:
+        total.add_batch(partial(self._loss, batch, is_real.size), torch.from_numpy(is_real).to(self.device))
 
     def _loss_of_tensors(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return self._loss(Batch(inputs, targets), 1)

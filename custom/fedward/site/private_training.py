@@ -1,5 +1,6 @@
 """One round of differentially private local training."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -18,8 +19,9 @@ from fedward.site.units import owners
 from fedward.tasks.base import Feed, Task
 from fedward.tasks.data import Record
 
-# A unit joins a group only if it has more than this share of the longest one's rows, which limits the padding.
-_LIKE_SIZE = 0.7
+# A pass's rows are a multiple of this, so that vector instructions leave no remainder to round another way.
+_ROW_MULTIPLE = 64
+_UNITS_IN_A_PASS_IF_UNKNOWN = 1024
 
 
 class UnitRows:
@@ -33,23 +35,35 @@ class UnitRows:
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.most = plan.rows_per_patient if plan.unit == "patient" else None
 
-    def groups(self, units: np.ndarray, rows_per_pass: int, generators: UnitGenerators) -> Iterator[Group]:
-        """Put units of like size together. One with too many rows draws those that it gives."""
-        units = units[np.argsort(-self.sizes[units], kind="stable")]
-        sizes = np.minimum(self.sizes[units], self.most or self.sizes.max(initial=0))
-        start = 0
-        while start < len(units):
-            longest = int(sizes[start])
-            fitting = max(1, rows_per_pass // longest)
-            alike = int((sizes[start:] > _LIKE_SIZE * longest).sum())
-            stop = start + min(fitting, alike)
-            members, counts = units[start:stop], sizes[start:stop]
-            offsets = np.minimum(np.arange(longest), counts[:, None] - 1)
-            for index in np.flatnonzero(self.sizes[members] > counts):
-                rng = generators.of(members[index])
-                offsets[index] = np.sort(rng.choice(self.sizes[members[index]], longest, replace=False, shuffle=False))
-            yield Group(members, self.order[self.starts[members, None] + offsets], counts)
-            start = stop
+    def groups(
+        self, units: np.ndarray, rows_per_pass: int, generators: UnitGenerators, expected: float | None = None
+    ) -> Iterator[Group]:
+        """Put units of like size together. One with too many rows draws those that it gives.
+
+        The shape of a unit's pass follows from its own size and from `expected`, the public size of a sample.
+        """
+        counts = np.minimum(self.sizes[units], self.most) if self.most else self.sizes[units]
+        lengths = 2 ** np.ceil(np.log2(counts)).astype(int)
+        lengths = np.minimum(lengths, self.most) if self.most else lengths
+        for length in np.unique(lengths).tolist():
+            alike = np.flatnonzero(lengths == length)
+            slots = _slots(length, rows_per_pass, expected)
+            for start in range(0, len(alike), slots):
+                chosen = alike[start : start + slots]
+                members, real = units[chosen], counts[chosen]
+                offsets = np.minimum(np.arange(length), real[:, None] - 1)
+                for index in np.flatnonzero(self.sizes[members] > real):
+                    rng, size = generators.of(members[index]), self.sizes[members[index]]
+                    offsets[index] = np.sort(rng.choice(size, length, replace=False, shuffle=False))
+                yield Group(members, self.order[self.starts[members, None] + offsets], real, slots)
+
+
+def _slots(length: int, rows_per_pass: int, expected: float | None) -> int:
+    """How many units of this length a pass holds: enough for most samples, if that fits."""
+    wanted = _UNITS_IN_A_PASS_IF_UNKNOWN if expected is None else expected + 2 * math.sqrt(expected)
+    step = _ROW_MULTIPLE // math.gcd(_ROW_MULTIPLE, length)
+    fitting = max(1, rows_per_pass // length)
+    return min(step * math.ceil(wanted / step), fitting - fitting % step or fitting)
 
 
 def train_private_round(
@@ -69,6 +83,7 @@ def train_private_round(
     `public_units` is the summary's noised count of the units, or None where that was withheld.
     """
     rate, steps = plan.training.sample_rate, plan.training.steps
+    public_sample = public_units and rate * public_units
     rng = mechanisms.secret_generator()
     row_generators, feed_generators = UnitGenerators(), UnitGenerators()
     divisor = divisor_for(job, plan.training, public_units)
@@ -82,7 +97,7 @@ def train_private_round(
         sums: dict[torch.Tensor, torch.Tensor] = {}
         units = mechanisms.poisson_sample(len(unit_rows.sizes), rate, rng)
         if gradients:
-            groups = unit_rows.groups(units, gradients.feed.rows_per_pass, row_generators)
+            groups = unit_rows.groups(units, gradients.feed.rows_per_pass, row_generators, public_sample)
             sums = gradients.clipped_sum(groups, feed_generators).sums
         row_generators.next_step()
         feed_generators.next_step()

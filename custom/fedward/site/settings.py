@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import yaml
 from platformdirs import user_cache_path
-from pydantic import Field, field_validator
+from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
 from fedward.core.errors import UserError, suggestion
 from fedward.core.files import write_text
+from fedward.core.job import Job
 from fedward.core.settings import Settings, parse, read_yaml
 from fedward.privacy.policy import Policy
 from fedward.tasks import get_task, task_names
@@ -65,7 +66,29 @@ class SiteSettings(Settings):
 
 
 def read_site_settings(path: Path) -> SiteSettings:
-    return parse(SiteSettings, read_yaml(path), path)
+    settings = parse(SiteSettings, read_yaml(path), path)
+    if settings.policy.labelling:
+        _check_labelling(settings, path)
+    return settings
+
+
+def _check_labelling(settings: SiteSettings, path: Path) -> None:
+    job_types = [get_task(task).job_type for task in settings.data]
+    owners = {key: job_type for job_type in job_types for key in job_type.labelling_keys()}
+    for key in settings.policy.labelling:
+        if key not in owners:
+            hint = suggestion(key, owners) if owners else "Leave it out."
+            raise UserError(f"{path}: policy.labelling: '{key}' labels none of this site's data. {hint}")
+        allowed_values(owners[key], key, settings.policy)
+
+
+def allowed_values(job_type: type[Job], key: str, policy: Policy) -> list[object]:
+    """The values that a policy lists for a labelling key, as a job would hold them."""
+    kind = TypeAdapter[object](job_type.model_fields[key].rebuild_annotation())
+    try:
+        return [kind.validate_python(value) for value in policy.labelling.get(key, [])]
+    except ValidationError as error:
+        raise UserError(f"policy.labelling.{key}: {error.errors()[0]['msg']}.") from error
 
 
 def write_site_settings(path: Path, settings: SiteSettings) -> None:

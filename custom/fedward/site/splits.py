@@ -70,9 +70,13 @@ def _recorded_sides(path: Path) -> dict[str, Side]:
     return dict(_read(path, "sides")) if path.exists() else {}
 
 
+def fractions_file(folder: Path) -> Path:
+    return folder / "fractions.json"
+
+
 def pinned_fractions(folder: Path, asked: tuple[float, float]) -> tuple[float, float]:
     """The first job's, for good. Otherwise two jobs could differ by one patient, and subtraction would show them."""
-    path = folder / "fractions.json"
+    path = fractions_file(folder)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             write_text(path, json.dumps({"format": FORMAT, "fractions": asked}))

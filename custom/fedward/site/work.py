@@ -15,7 +15,6 @@ from fedward.site import local_layers
 from fedward.site.hardware import choose_device, place
 from fedward.site.private_statistics import private_summary
 from fedward.site.released_scores import released_scores
-from fedward.site.small_groups import fewest_patients_in_a_class
 from fedward.site.splits import Side
 from fedward.site.training import learning_rates, train_round
 from fedward.site.workload import Workload
@@ -33,13 +32,11 @@ def bare_summary(work: Workload) -> Summary:
 def summarize(work: Workload) -> Summary:
     """The counts and statistics that the server needs before the first round."""
     job, plan, training = work.job, work.plan, work.parts["train"]
-    task, least = get_task(job.task), work.placement.least_patients
-    has_small_class = least > 0 and fewest_patients_in_a_class(training) < least
     samples: dict[Side, int]
     if plan is None:
         samples = {side: sum(record.samples for record in records) for side, records in work.parts.items()}
-        statistics = task.summarize(training, job)
-        if has_small_class:
+        statistics = get_task(job.task).summarize(training, job)
+        if work.hides_classes:
             statistics.pop("classes", None)
         return bare_summary(work).model_copy(update={"samples": samples, "statistics": statistics})
     if (noise := plan.noise_for("summary")) is None:
@@ -54,7 +51,7 @@ def summarize(work: Workload) -> Summary:
         "test": math.ceil(whole * job.test_fraction),
     }
     return bare_summary(work).model_copy(
-        update={"samples": samples, "statistics": {} if has_small_class else statistics}
+        update={"samples": samples, "statistics": {} if work.hides_classes else statistics}
     )
 
 
@@ -83,7 +80,8 @@ def work_on(name: str, request: Request, weights: Weights, work: Workload, check
             kept = normalisation_names(model)
             local_layers.save_layers(work, request, {key: trained[key] for key in kept})
             trained |= {key: weights[key] for key in kept}
-        return Result(scores=scores, loss=loss if math.isfinite(loss) else None, weights=trained)
+        tells_loss = math.isfinite(loss) and not work.hides_classes  # under chosen weights the loss is a class's count
+        return Result(scores=scores, loss=loss if tells_loss else None, weights=trained)
     noise, rng = work.plan.training.noise, mechanisms.secret_generator()
     update = mechanisms.noised_update(
         weights, get_weights(model), learning_rates(model, job), work.plan.clip, noise, rng

@@ -22,9 +22,12 @@ from fedward.site.datasets import dataset_folder, open_dataset
 from fedward.site.hardware import share_of_cores
 from fedward.site.home import Home
 from fedward.site.settings import SiteSettings, default_cache, read_site_settings
+from fedward.site.small_groups import fewest_patients_in_a_class
 from fedward.site.splits import Side, pinned_fractions, split_independently, split_records
 from fedward.site.units import count_patients
+from fedward.tasks import get_task
 from fedward.tasks.base import Feed, Validator
+from fedward.tasks.binary_task import BinaryTask
 from fedward.tasks.data import SYNTHETIC_MARKER, Dataset, Record, Source
 from fedward.tasks.synthetic import write_site
 
@@ -58,6 +61,13 @@ class Workload:
     @cached_property
     def job_json(self) -> str:
         return self.job.model_dump_json()
+
+    @cached_property
+    def hides_classes(self) -> bool:
+        """Whether the task counts its classes, and one covers too few of the training patients for that."""
+        least = self.placement.least_patients
+        counts_classes = isinstance(get_task(self.job.task), BinaryTask)
+        return counts_classes and least > 0 and fewest_patients_in_a_class(self.parts["train"]) < least
 
     def records(self, side: Side | Literal["all"]) -> list[Record]:
         return [record for records in self.parts.values() for record in records] if side == "all" else self.parts[side]
@@ -143,7 +153,7 @@ def _lasting_split(records: Sequence[Record], job: Job, placement: Placement, ho
 
     Short sides are filled only until the first private job, since filling lets one patient move another.
     """
-    folder = home.state / "splits" / job.task
+    folder = home.splits(job.task)
     fractions = pinned_fractions(folder, (job.validation_fraction, job.test_fraction))
     plan, policy = plan_for(job), placement.policy
     marker = folder / "by-id-alone"

@@ -144,6 +144,8 @@ def test_alarms_need_a_run_of_windows_and_then_stand():
     flagged = np.array([c == "x" for c in "xx.xxxxxxxxxx..x"])
     assert raise_alarms(5.0 * np.arange(16), flagged, settings) == [5, 11]
     assert raise_alarms(np.array([0, 5, 100.0]), np.ones(3, bool), settings) == []
+    instant = job(alarm_minutes=0.1, preictal_minutes=1e-12)
+    assert raise_alarms(1e9 + 5.0 * np.arange(3), np.ones(3, bool), instant) == [0, 1, 2]
 
 
 def test_warned_seizures_and_false_alarms_are_counted_for_each_patient():

@@ -31,7 +31,7 @@ def raise_alarms(begins: np.ndarray, flagged: np.ndarray, job: SeizureJob) -> li
     while len(candidates):
         alarms.append(int(candidates[0]))
         quiet_until = np.searchsorted(begins, begins[candidates[0]] + 60 * job.preictal_minutes)
-        candidates = candidates[np.searchsorted(candidates, quiet_until) :]
+        candidates = candidates[max(1, np.searchsorted(candidates, quiet_until)) :]
     return alarms
 
 

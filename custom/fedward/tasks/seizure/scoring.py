@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import nn
 
 from fedward.tasks.base import device_of
@@ -14,7 +15,8 @@ def mean_probabilities(network: nn.Module, rows: torch.Tensor, channels: np.ndar
     """For each window, the mean over its channels' rows."""
     device = device_of(network)
     logits = torch.cat([network(part.to(device)) for part in rows.split(ROWS_PER_PASS[device.type])])
-    return np.add.reduceat(logits.flatten().double().sigmoid().cpu().numpy(), np.cumsum(channels) - channels) / channels
+    probabilities = expit(logits.flatten().double().cpu().numpy())  # torch's rounds the last few another way
+    return np.add.reduceat(probabilities, np.cumsum(channels) - channels) / channels
 
 
 def window_probabilities(record: Windows, model: SeizureNetwork) -> np.ndarray:
