@@ -301,11 +301,11 @@ def test_an_unusual_network_gets_each_units_true_gradient_clipped(network, unit,
     assert (clipped_sum(job, model, records, range) - expected).norm() < 1e-3 * CLIP
 
 
-def test_a_plugged_table_model_takes_its_records_in_one_vectorised_call(monkeypatch):
+def test_a_plugged_table_model_takes_its_records_in_vectorised_calls(monkeypatch):
     name = plug_model(monkeypatch, "seizure", lambda job: nn.Linear(53, 1))
     job = private_job({"task": "seizure", "model": name}, "record")
     model, calls = new_model(job), []
     (record,) = made_up_records("seizure", [500], np.random.default_rng(0))
     model.layers.register_forward_hook(lambda layer, inputs, output: calls.append(len(output)))
     clipped_sum(job, model, [replace(record, channels=np.ones(500, int))], range)
-    assert calls == [1]
+    assert calls == [1] * 8, "64 records to a pass"

@@ -5,9 +5,11 @@ import os
 from pathlib import Path
 
 import pytest
+from nvflare.fuel.sec.audit import Auditor
 
 from fedward.core.errors import is_disk_full
 from fedward.core.messages import Failure
+from fedward.flare.executor import FedwardExecutor
 from fedward.server.state import Checkpoint
 from helpers import make_loop, read_metrics, table_job, write_table
 from hospitals import BUDGET, PRIVATE, hospital, request
@@ -54,6 +56,16 @@ def test_a_command_says_so_without_a_traceback(fill, fedward, tmp_path):
     fill()
     status, _, errors = fedward("job", "new", "seizure", "fedavg", "--out", tmp_path / "job")
     assert (status, "disk of this machine is full" in errors) == (1, True)
+
+
+def test_nvflares_own_audit_log_does_not_fail_a_task_before_the_site_can_say_why(tmp_path):
+    FedwardExecutor()
+    auditor = Auditor(str(tmp_path / "audit.log"))
+    auditor.close()
+    auditor.audit_file = FULL.open("a")
+    assert auditor.add_job_event("job", msg="received a task") == ""
+    with pytest.raises(OSError, match="No space"):
+        auditor.close()
 
 
 def test_other_errors_are_not_taken_for_it():

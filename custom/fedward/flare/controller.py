@@ -25,6 +25,7 @@ from fedward.core.progress import log
 from fedward.core.scratch import scratch_folder
 from fedward.flare import wire
 from fedward.flare.aggregator import SITE, FedwardAggregator
+from fedward.flare.audit_log import outlast_a_full_disk
 from fedward.flare.jobs import REFUSAL_FILE, RUN_FOLDER_VARIABLE, TASK_NAME, read_app
 from fedward.flare.membership import membership_of
 from fedward.flare.presence import Presence
@@ -47,6 +48,7 @@ class FedwardController(Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         wire.enable_tensor_streaming()
+        outlast_a_full_disk()
         self._tasks: dict[str, Task] = {}
         self._presence = Presence(fl_ctx, self._has_task)
         self._feed, self._sweeper = ProgressFeed(), Sweeper()

@@ -15,6 +15,7 @@ from nvflare.apis.signal import Signal
 
 from fedward.core.messages import Failure, Request
 from fedward.flare import wire
+from fedward.flare.audit_log import outlast_a_full_disk
 from fedward.flare.filter import mark_released
 from fedward.flare.homes import home_of, is_simulated
 from fedward.flare.sweeper import Sweeper
@@ -36,6 +37,7 @@ class FedwardExecutor(Executor):
         # Optimizers import this on first use. After the first sweep, every later one would search all its objects.
         import_module("torch._dynamo")
         wire.enable_tensor_streaming()
+        outlast_a_full_disk()
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         self._site = self._site or Site(fl_ctx.get_identity_name(), home_of(fl_ctx), fl_ctx.get_job_id())

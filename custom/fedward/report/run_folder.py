@@ -42,6 +42,8 @@ class RunFolder:
         self._add_spending(record.epsilon, record.round)
         if record.validation:
             self._curves.add("validation", record.validation, record.round)
+        if history.status == "completed" or record.round < max(history.resumed_after, default=0):
+            return  # an earlier attempt's round, told again for the curves
         now = time.monotonic()
         if now - self._logged >= SECONDS_BETWEEN_LINES or record.round == history.job["rounds"]:
             self._logged = now

@@ -31,6 +31,7 @@ from fedward.tasks import get_task, parse_job
 from fedward.tasks.base import CENTRE
 
 SECONDS_TO_LEAVE = 30
+FULL_DISK = "The server's disk is full. Free some of it, and run the job again to resume."
 
 
 class Observer(Protocol):
@@ -262,7 +263,7 @@ def describe_failure(error: BaseException) -> str:
     if isinstance(error, RunFailed | UserError):
         return str(error)
     if is_disk_full(error):
-        return "The server's disk is full. Free some of it, and run the job again to resume."
+        return FULL_DISK
     return "It was interrupted." if isinstance(error, KeyboardInterrupt) else repr(error)
 
 

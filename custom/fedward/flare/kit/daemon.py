@@ -28,6 +28,7 @@ from nvflare.utils.job_launcher_utils import get_client_job_args, get_server_job
 
 from fedward.core.errors import UserError
 from fedward.core.progress import log
+from fedward.flare.audit_log import outlast_a_full_disk
 from fedward.flare.kit import job_process
 from fedward.flare.kit.expiry_watch import ExpiryWatch
 from fedward.flare.kit.job_folders import clear_finished_jobs
@@ -160,6 +161,7 @@ def _run_server() -> int:
 
 if __name__ == "__main__":
     version_check()
+    outlast_a_full_disk()
     try:
         sys.exit(_run_server() if "fed_server.json" in sys.argv else _run_site())
     except UserError as error:

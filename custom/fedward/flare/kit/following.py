@@ -10,14 +10,16 @@ from typing import Any
 
 from nvflare.fuel.flare_api.flare_api import Session
 
-from fedward.core.errors import is_disk_full, some_of
+from fedward.core.errors import RunFailed, is_disk_full, some_of
 from fedward.core.progress import log
 from fedward.flare.kit.admin import Admin
 from fedward.flare.progress_feed import PROGRESS_TOPIC
+from fedward.server.loop import FULL_DISK
 
 MOST_RETURNS_OF_A_SITE = 10
 SECONDS_BETWEEN_POLLS = 1
 _POLLS_WITHOUT_A_PROCESS = {"RUNNING": 15, "DISPATCHED": 600}
+_POLLS_TO_FINISH = 90
 
 
 @dataclass
@@ -53,15 +55,17 @@ class Follower:
             if self.admin.has_process(job_id):
                 polls_without_process = 0
                 is_over = is_over or self._show_progress(job_id, ending)
-            else:
+            elif ending.meta["status"] != "SUBMITTED":
                 polls_without_process += 1
-            if polls_without_process > _POLLS_WITHOUT_A_PROCESS.get(ending.meta["status"], float("inf")):
+            overdue = polls_without_process - _POLLS_WITHOUT_A_PROCESS.get(ending.meta["status"], 0)
+            if overdue == 1:
                 # The server waits for a dead site's word, and an abort ends that. Or it has restarted and lost the job.
-                polls_without_process = 0
                 if not self.admin.call(lambda session: _abort(session, job_id)):
                     ending.fault = "The server restarted."
                     return ending
                 ending.fault = ending.fault or "The job ended early."
+            elif overdue > _POLLS_TO_FINISH:
+                raise RunFailed("The server cannot finish the job. Check whether its disk is full, and see its log.")
             time.sleep(SECONDS_BETWEEN_POLLS)
 
     def _show_progress(self, job_id: str, ending: Ending) -> bool:
@@ -74,6 +78,8 @@ class Follower:
         self.rounds = max(self.rounds, progress.get("rounds", 0))
         if progress.get("ended"):
             ending.error = progress["error"]
+            if ending.error == FULL_DISK:  # the server cannot so much as mark the job as finished
+                raise RunFailed(FULL_DISK)
             return True
         if back := self._returned(progress.get("missing", []), job_id):
             ending.fault = f"{some_of(back)} is back."
