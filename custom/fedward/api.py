@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fedward.core.errors import RunFailed, UserError
 from fedward.core.files import require_unused
 from fedward.core.job import Job
+from fedward.core.progress import log
 
 if TYPE_CHECKING:
     from fedward.report.findings import Findings
@@ -42,7 +43,11 @@ def simulate(
     found, given = find_job(job, settings, _path(weights), _path(start))
     require_unused_or_unfinished(Path(out))
     check_model(found, given)
-    return run(found, sites, Path(out), engine, given, threads)
+    try:
+        return run(found, sites, Path(out), engine, given, threads)
+    except KeyboardInterrupt:
+        log.info("Interrupted. Run the same command again to resume.")
+        raise
 
 
 def run(

@@ -45,6 +45,8 @@ class FedwardExecutor(Executor):
             reply = self._site.answer(wire.decode_request(shareable), lambda: abort_signal.triggered)
         else:
             reply = self._site.gate.release(Request(run="unknown", job={}, seconds=0), Failure(code="version"))
+        if abort_signal.triggered and not is_simulated(fl_ctx):
+            self._site.leave()  # this request may have reserved again after the run's end
         if not _takes_turns(fl_ctx):  # such a process serves one request
             self._sweeper.sweep()
         return mark_released(wire.encode(reply), fl_ctx)

@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 from fedward.core.errors import UserError, some_of
 from fedward.core.files import RESUME_FOLDER, require_unused, write_text
 from fedward.core.job import Job
-from fedward.core.progress import log
 from fedward.server.state import Checkpoint
 
 
@@ -38,11 +37,7 @@ def resumable(out: Path, job: Job, weights: Path | None, data: Mapping[str, obje
     with lock:
         _require_same_run(checkpoint, folder / "data.json", data, out)
         shutil.rmtree(out / "tensorboard", ignore_errors=True)  # the curves are written again from the first round
-        try:
-            yield checkpoint
-        except KeyboardInterrupt:
-            log.info("Interrupted. Run the same command again to resume.")
-            raise
+        yield checkpoint
         shutil.rmtree(folder)
 
 
