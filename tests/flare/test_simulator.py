@@ -101,8 +101,8 @@ def test_no_pause_in_the_controller_loses_a_request(monkeypatch, tmp_path):
     assert [record.sites for record in history.rounds] == [names] * 30
 
 
-def test_after_ctrl_c_the_same_command_resumes(tmp_path):
-    command = [sys.executable, "-m", "fedward", "simulate", "seizure-fedadam", "--set", "rounds=150", "--threads", "1"]
+def test_after_ctrl_c_or_a_kill_the_same_command_resumes(tmp_path):
+    command = [sys.executable, "-m", "fedward", "simulate", "seizure-fedadam", "--set", "rounds=200", "--threads", "1"]
     command += ["--set", "precision=fp32", "--site", f"a={write_table(tmp_path / 't.npz')}", "--out"]
     with subprocess.Popen([*command, tmp_path / "run"], stderr=subprocess.PIPE, text=True, process_group=0) as process:
         lines = (line for line in process.stderr if line.startswith("Round"))
@@ -111,9 +111,15 @@ def test_after_ctrl_c_the_same_command_resumes(tmp_path):
         os.killpg(process.pid, signal.SIGINT)
         assert "Run the same command again" in process.stderr.read()
     assert (process.returncode, read_metrics(tmp_path / "run")["status"]) == (130, "failed")
+    with subprocess.Popen([*command, tmp_path / "run"], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("Round"))
+        simulators = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    living = psutil.wait_procs(simulators, 10)[1]
+    assert [left for left in living if left.status() != psutil.STATUS_ZOMBIE] == [], "it would write beside the next"
     subprocess.run([*command, tmp_path / "run"], check=True, capture_output=True)
     subprocess.run([*command, tmp_path / "unbroken", "--engine", "local"], check=True, capture_output=True)
-    assert 0 < read_metrics(tmp_path / "run")["resumed_after"][0] < 150
+    assert 0 < read_metrics(tmp_path / "run")["resumed_after"][0] < 200
     assert (
         read_metrics(tmp_path / "run")["rounds"][-1] | {"seconds": 0}
         == without_times(read_metrics(tmp_path / "unbroken"))["rounds"][-1]

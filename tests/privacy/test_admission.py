@@ -1,5 +1,6 @@
 """A site admits a run, and reserves its cost, before it reads data or pins anything."""
 
+import shutil
 import time
 
 import numpy as np
@@ -166,6 +167,32 @@ def test_a_private_run_resumed_with_other_deadlines_spends_what_it_planned(lost,
     assert (len(history.rounds), history.stopped, history.job["deadline"]) == (6, None, 9999)
     assert history.samples["hospital"]
     assert 2.97 < spent(tmp_path) == history.privacy["epsilon"] <= 3
+
+
+def test_a_run_that_is_killed_before_its_first_checkpoint_gets_its_reservation_back(tmp_path, monkeypatch):
+    job, path = table_job(SEVEN), tmp_path / "run.safetensors"
+    killed = hospital(tmp_path, EIGHT)
+    monkeypatch.setattr(killed, "_prepare", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(killed, "leave", lambda: None)
+    with pytest.raises(RunFailed):
+        federate(job, killed, tmp_path / "one", checkpoint=Checkpoint(path, job))
+    assert Ledger(tmp_path / "state", "seizure").reserved()
+    assert federate(
+        job, hospital(tmp_path, EIGHT, job_id="two"), tmp_path / "two", checkpoint=Checkpoint(path, job)
+    ).test
+
+
+def test_a_site_that_lost_its_paid_test_does_not_hold_up_the_other(tmp_path):
+    sites = [hospital(tmp_path / name, BUDGET, name=name) for name in "ab"]
+
+    def ask_again(site, asked, reply):
+        if not (site == "b" and asked.is_final):
+            return reply
+        shutil.rmtree(tmp_path / "b" / "state" / "replies")
+        return sites[1].answer(asked)
+
+    history = federate(table_job(PRIVATE), sites, tmp_path / "run", ask_again)
+    assert (history.status, list(history.test.sites), "[plan]" in history.missing["b"]) == ("completed", ["a"], True)
 
 
 def test_a_completed_private_run_spends_again_only_under_a_new_name(tmp_path):

@@ -159,7 +159,9 @@ class FedwardController(Controller):
     def _progress(self, topic: str, data: Any, fl_ctx: FLContext) -> dict[str, Any]:
         """For `fedward submit`."""
         history = self._loop and self._loop.history
-        sites = list(history.samples) if history else []
+        refused = self._loop.membership.refusals if self._loop and self._loop.membership else {}
+        # A site that could not take this job would not take the next either, so it is not waited for.
+        sites = [site for site in history.samples if site not in refused] if history else []
         joined = self.site_names() if sites else []
         return self._feed.read() | {
             "rounds": len(history.rounds) if history else 0,

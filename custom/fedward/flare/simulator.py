@@ -16,6 +16,7 @@ from fedward.core.files import write_text
 from fedward.core.job import Job
 from fedward.core.progress import log
 from fedward.core.scratch import scratch_folder
+from fedward.flare import job_process
 from fedward.flare.jobs import REFUSAL_FILE, RUN_FOLDER_VARIABLE, write_job
 from fedward.report.run_folder import METRICS, RunFolder, collect_site_models, read_history
 from fedward.server.history import History
@@ -77,7 +78,8 @@ def _simulate(job: Job, settings: SiteSettings, out: Path, weights: Path | None)
         (root / "python").symlink_to(sys.prefix)
         count = str(len(settings.sites))
         command = [str(root / "python" / os.path.relpath(sys.executable, sys.prefix))]
-        command += ["-m", "nvflare.private.fed.app.simulator.simulator", job.name, "-w", "workspace"]
+        command += ["-m", job_process.__name__, str(os.getpid())]  # so that it ends even if we are killed
+        command += ["nvflare.private.fed.app.simulator.simulator", job.name, "-w", "workspace"]
         command += ["-c", ",".join(settings.sites), "-t", count, "-m", count, "-l", "logging.json"]
         with _running(command, root, {RUN_FOLDER_VARIABLE: str(out.absolute())}) as lines:
             return _relay(lines, out)
@@ -109,7 +111,13 @@ def _running(command: list[str], folder: Path, variables: dict[str, str]) -> Ite
     """The lines that a command prints. Whatever it started ends with the block."""
     environment = os.environ | variables | {"TMPDIR": str(folder), "PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(
-        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
     ) as process:
         try:
             yield process.stdout or iter(())

@@ -55,7 +55,9 @@ class RoundLoop:
         self.federation, self.observer, self.membership = federation, observer, membership
         self.given, self.checkpoint = weights, checkpoint
         self.start = read_card(weights) if weights and is_model(weights) else None
-        self.state = RunState(History(run=f"{job.run_name}-{uuid.uuid4().hex[:8]}", job=job.model_dump(mode="json")))
+        # Sites reserve and charge by the run's id, so a private run has the same one however early an attempt ends.
+        tag = checkpoint.fingerprint if checkpoint and job.privacy else uuid.uuid4().hex
+        self.state = RunState(History(run=f"{job.run_name}-{tag[:8]}", job=job.model_dump(mode="json")))
         self.plan: Plan | None = None
         self._admitted: set[str] = set()
 
@@ -129,8 +131,6 @@ class RoundLoop:
         attendance = Attendance(self.job, self.history, self.federation.site_names(), self.membership)
         attendance.admit(self._ask_stage)
         attendance.pass_stage("prepare", self._ask_stage)
-        if self.job.privacy:
-            self._save()  # so that a second attempt is the same run, and does not pay for its summary again
         return attendance.pass_stage("work", self._ask_stage).summaries
 
     def _ask_stage(self, stage: Stage, sites: Sequence[str], least: int) -> Inbox:
@@ -221,9 +221,10 @@ class RoundLoop:
         inbox = self._ask(
             {site: self._request(site, score="test" if site in trained else "all", **fields) for site in sites}, least
         )
-        _require(inbox, len(inbox.scores), least, "scored the test")
-        if inbox.scores:
-            note_test(self.task, inbox, self.history, threshold)
+        # A site that paid for the test and then lost its reply can never score it, and must not hold up the others.
+        excused = list(inbox.codes.values()).count("plan") if inbox.scores else 0
+        _require(inbox, len(inbox.scores) + excused, least, "scored the test")
+        note_test(self.task, inbox, self.history, threshold)
         if not self.plan:
             add_intervals(self.task, self.job, self.history, inbox.scores, self._ask_spread)
 

@@ -20,7 +20,7 @@ from fedward.server.history import History
 from fedward.server.selection import Candidate
 from fedward.strategies.averaging import OptimizerState
 from fedward.tasks import parse_job
-from fedward.tasks.cache import file_digest
+from fedward.tasks.cache import digest, file_digest
 
 FORMAT = 1
 _WEIGHTS_FILE = "weights file"
@@ -52,6 +52,11 @@ class Checkpoint:
         self.path, self._job, self._weights, self._is_simulated = path, job, weights, is_simulated
         self._submitted: dict[str, Any] | None = None
         self._saved_at = self._took = 0.0
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for every attempt at this job."""
+        return digest([self._job.identity, self._given[_WEIGHTS_FILE]])
 
     @property
     def is_due(self) -> bool:

@@ -92,7 +92,7 @@ def run_cell(
         except Pruned:
             return Outcome.of(loop.history, "pruned")
         except (RunFailed, UserError) as error:
-            if status := verdict_on(str(error)):
+            if status := verdict_on(error):
                 return Outcome.of(loop.history, status, str(error))
             details = (path.read_text() for state in federation.states().values() for path in state.glob("errors.log"))
             raise RunFailed(

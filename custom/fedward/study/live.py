@@ -62,12 +62,7 @@ def live_runner(spec: Spec, search: Search, sites: Sequence[str], submit: Submit
             )
         except (RunFailed, UserError) as error:
             failed = read_history(folder)
-            if (
-                failed is None
-                or failed.status != "failed"
-                or failed.resumable
-                or not (status := verdict_on(str(error)))
-            ):
+            if failed is None or failed.status != "failed" or failed.resumable or not (status := verdict_on(error)):
                 raise
             return Outcome.of(failed, status, failed.error)
         return Outcome.of(history, "completed")

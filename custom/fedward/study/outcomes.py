@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from fedward.core.errors import RunFailed, UserError
 from fedward.core.files import write_text
 from fedward.core.messages import CAUSES
 from fedward.server.history import History
@@ -46,11 +47,17 @@ class Outcome(BaseModel):
         return late_mean(self.curve, self.rounds, metric)
 
 
-def verdict_on(error: str) -> str | None:
-    """None where the fault may be a machine's or a site's, so that the cell must run again once that is mended."""
-    if any(f"[{code}]" in error for code in CAUSES if code not in ("job", "diverged")):
+def verdict_on(error: RunFailed | UserError) -> str | None:
+    """What to record of a cell that ended in this error.
+
+    None where the fault may be a machine's or a site's, so that the cell must run again once that is mended.
+    """
+    codes = {code for code in CAUSES if f"[{code}]" in str(error)}
+    if codes - {"job", "diverged"}:
         return None
-    return "diverged" if "not finite" in error or "diverged" in error else "failed"
+    if "not finite" in str(error) or "diverged" in str(error):
+        return "diverged"
+    return "failed" if codes or isinstance(error, UserError) else None
 
 
 def curve_of(history: History) -> dict[int, dict[str, float]]:

@@ -1,5 +1,6 @@
 """A study from its file to its findings."""
 
+import json
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from typing import NamedTuple, cast
 from filelock import FileLock, Timeout
 
 from fedward.core.errors import RunFailed, UserError, suggestion
-from fedward.core.files import require_unused, visible_files
+from fedward.core.files import require_unused, visible_files, write_text
 from fedward.core.job import Job
 from fedward.core.model_file import is_model, library_versions
 from fedward.core.progress import log
@@ -41,6 +42,7 @@ from fedward.tasks.data import SYNTHETIC_MARKER, Source
 from fedward.tasks.synthetic import write_site
 
 MARKER = ".fedward-study"
+_SITES_FILE = ".sites.json"
 _CUTS = {
     "external",
     "data_fraction",
@@ -73,6 +75,7 @@ class Study:
         self, spec: Spec, folder: Path, out: Path, weights: Path | None, workers: int | None, live: Live | None
     ) -> None:
         """Reads all data and checks every cell's job. Nothing is trained yet."""
+        live = live and _as_it_began(live, out)
         self.spec, self.out, self.weights, self.live = live_spec(spec) if live else spec, out, weights, live
         spec, task = self.spec, get_task(spec.task)
         metric, known = spec.search_by or task.headline, task.metrics(task.blank_scores(), 0.5)
@@ -104,6 +107,7 @@ class Study:
             with local_runner(Bench(cohort, search.metric, self.weights), self.workers) as runner:
                 search.run(runner, self.workers)
         elif self.live:
+            write_text(self.out / _SITES_FILE, json.dumps(list(self.live.sites)))
             search.run(live_runner(spec, search, self.live.sites, self._submit), 1)
         analysis = Analysis(spec, search, LocalJudge(cohort, search.shelf) if cohort else LiveJudge(spec, search))
         winners = {}
@@ -151,6 +155,19 @@ class Study:
                 cohort.site_of(layout)
             for cell in cells:
                 cohort.records(cell.job)
+
+
+def _as_it_began(live: Live, out: Path) -> Live:
+    """A resumed study keeps its sites. With others every cell would be a new one, and would spend again."""
+    if (out / _SITES_FILE).exists():
+        sites = json.loads((out / _SITES_FILE).read_bytes())
+        others = sorted({*live.sites, *live.absent} - set(sites))
+        return live._replace(sites=sites, absent=dict.fromkeys(others, "it was not connected when the study began"))
+    if len(live.sites) == 1 and live.absent:
+        raise UserError(
+            f"Only {live.sites[0]} is connected, and not {', '.join(live.absent)}. A study needs two sites."
+        )
+    return live
 
 
 @contextmanager

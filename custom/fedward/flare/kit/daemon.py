@@ -28,8 +28,8 @@ from nvflare.utils.job_launcher_utils import get_client_job_args, get_server_job
 
 from fedward.core.errors import UserError
 from fedward.core.progress import log
+from fedward.flare import job_process
 from fedward.flare.audit_log import outlast_a_full_disk
-from fedward.flare.kit import job_process
 from fedward.flare.kit.expiry_watch import ExpiryWatch
 from fedward.flare.kit.job_folders import clear_finished_jobs
 from fedward.flare.kit.quiet_polls import quiet_polls

@@ -88,8 +88,9 @@ class _Submission:
                 raise UserError(
                     f"Another job is running '{name}', as {meta['job_id']}. Abort it, or set `run` to a new name."
                 )
-        is_ours = jobs and jobs[0][META_KEY]["identity"] == self.identity
-        return jobs[0] if is_ours and jobs[0]["submitter_name"] == self.admin.name else None
+        ours = [meta for meta in jobs if meta["submitter_name"] == self.admin.name]
+        latest = next(filter(self._is_under_way, ours), ours[0] if ours else None)
+        return latest if latest and latest[META_KEY]["identity"] == self.identity else None
 
     def _is_under_way(self, meta: dict[str, Any]) -> bool:
         return not meta["status"].startswith("FINISHED") and self.admin.has_process(meta["job_id"])
@@ -157,12 +158,12 @@ class _Submission:
                 raise RunFailed(f"The job was refused.{causes}")
             return "The job could not start."
         results = download(self.admin, job_id, self.scratch) if ending.has_results else None
-        if results and (results / REFUSAL_FILE).exists():
-            raise UserError((results / REFUSAL_FILE).read_text().strip())
         history = read_history(results) if results else None
         if history and results:
             self.follower.rounds = max(self.follower.rounds, len(history.rounds))
             self._keep(results)
+        if results and (results / REFUSAL_FILE).exists():
+            raise UserError((results / REFUSAL_FILE).read_text().strip())
         if history and history.status == "completed":
             return history
         if results and (site := site_that_died(results)):

@@ -1,6 +1,6 @@
 """Running one of NVFlare's job processes so that it ends with its parent.
 
-Usage: python -m fedward.flare.kit.job_process PARENT_PID MODULE [ARGUMENT...]
+Usage: python -m fedward.flare.job_process PARENT_PID MODULE [ARGUMENT...]
 
 NVFlare looks up the parent only after its imports, when an orphan has been adopted, and then never stops a job that is
 still starting.
