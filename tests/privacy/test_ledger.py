@@ -50,3 +50,15 @@ def test_a_release_without_privacy_leaves_no_budget(tmp_path):
     with pytest.raises(OverBudget):
         Ledger(tmp_path, "data").check("run", [STEP], Policy(unit="patient", epsilon=1e6), None)
     Ledger(tmp_path, "other").check("run", [STEP], Policy(unit="patient", epsilon=1), None)
+
+
+def test_a_budget_is_counted_at_one_order_that_is_chosen_before_its_first_release(tmp_path):
+    policy, first = Policy(unit="patient", epsilon=3), Charge("test", "patient", 100.0)
+    steep = Charge("training", "patient", 0.7, 0.002, 1000)  # it fits only at low orders
+    assert epsilon([first, steep], "patient", 1e-5) < 3
+    Ledger(tmp_path, "chosen after").charge("first", [first], policy)
+    with pytest.raises(OverBudget):
+        Ledger(tmp_path, "chosen after").charge("second", [steep], policy)
+    Ledger(tmp_path, "chosen before").reserve("second", "job", [steep], policy, hides_patients=False)
+    for run, charge in (("first", first), ("second", steep)):
+        Ledger(tmp_path, "chosen before").charge(run, [charge], policy)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -51,15 +51,25 @@ def _rdp_for(unit: Unit, charge: Charge) -> np.ndarray:
     return _rdp(charge.noise, charge.sample_rate)
 
 
-def epsilon(charges: Iterable[Charge], unit: Unit, delta: float) -> float:
-    """What the charges together reveal of one unit. It is infinite where any protects only a smaller unit, or none."""
+def epsilon(charges: Iterable[Charge], unit: Unit, delta: float, order: float | None = None) -> float:
+    """What the charges together reveal of one unit, by one Rényi order or else the best.
+
+    It is infinite where any protects only a smaller unit, or none.
+    """
     from opacus.accountants.analysis.rdp import get_privacy_spent
 
     parts = [charge.steps * _rdp_for(unit, charge) for charge in charges if charge.steps]
     if not parts:
         return 0.0
+    used = slice(None) if order is None else np.isclose(ORDERS, order)
     with warnings.catch_warnings(action="ignore"):  # at either end of the orders the bound is loose, and still holds
-        return max(0.0, float(get_privacy_spent(orders=ORDERS, rdp=np.sum(parts, axis=0), delta=delta)[0]))
+        spent, _ = get_privacy_spent(orders=ORDERS[used], rdp=np.sum(parts, axis=0)[used], delta=delta)
+    return max(0.0, float(spent))
+
+
+def roomiest_order(charges: Sequence[Charge], unit: Unit, delta: float, budget: float) -> float:
+    """The Rényi order at which these charges leave most of a budget for Gaussian releases, whose cost rises with it."""
+    return float(max(ORDERS, key=lambda order: (budget - epsilon(charges, unit, delta, order)) / order))
 
 
 def bounded(value: float) -> float | None:

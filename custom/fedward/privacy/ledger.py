@@ -13,7 +13,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from fedward.core.errors import UserError
 from fedward.core.files import write_text
-from fedward.privacy.accounting import Charge, epsilon
+from fedward.privacy.accounting import Charge, epsilon, roomiest_order
 from fedward.privacy.policy import MOST_MEANINGFUL_EPSILON, Policy
 
 FORMAT = 1
@@ -67,6 +67,14 @@ class _Reservations(BaseModel):
     runs: dict[str, Reservation]
 
 
+class _Order(BaseModel):
+    """The Rényi order by which one budget is counted."""
+
+    format: Literal[1] = 1
+    budget: tuple[str, float, float]
+    order: float
+
+
 class Ledger:
     """What has been spent on one data set, and what running jobs have reserved.
 
@@ -78,6 +86,7 @@ class Ledger:
         self._reservations_path = state / "reservations" / f"{name}.json"
         # Kept apart from the ledgers, so that losing one, or their folder, does not look like a fresh start.
         self._witness = state / f"ledger-{name}.exists"
+        self._order_path = state / f"ledger-{name}.order"
         self._lock = FileLock(state / f"ledger-{name}.lock")
 
     def events(self) -> list[Event]:
@@ -142,6 +151,7 @@ class Ledger:
         """Put the charges on disk. If they do not fit the budget, or the run's plan, none is made."""
         with self._lock:
             events = self._charged(run, charges, policy, planned)
+            self._fix_order(_committed(events, self._reservations()), policy)
             stored = [event.model_dump() | {"charge": event.charge._asdict()} for event in events]
             document = {"format": FORMAT, "sha256": _checksum(stored), "events": stored}
             write_text(self.path, json.dumps(document, indent=1))
@@ -170,12 +180,31 @@ class Ledger:
 
     def _require_budget(self, charges: Sequence[Charge], policy: Policy) -> None:
         if policy.unit and policy.epsilon:
-            total = epsilon(charges, policy.unit, policy.delta)
+            total = epsilon(charges, policy.unit, policy.delta, self._order(policy))
             if not total <= policy.epsilon:
                 raise OverBudget(
                     f"With what is spent and reserved, that would bring '{self.name}' to ε = {total:.3g}, "
                     f"over its {policy.epsilon:g}."
                 )
+
+    def _fix_order(self, charges: Sequence[Charge], policy: Policy) -> None:
+        """Choose a budget's Rényi order before its first release.
+
+        A lead plans each run after seeing the earlier ones' results. A sum of Rényi divergences bounds such runs only
+        at an order that was chosen beforehand.
+        """
+        if policy.unit and policy.epsilon and self._order(policy) is None:
+            order = roomiest_order(charges, policy.unit, policy.delta, policy.epsilon)
+            fixed = _Order(budget=(policy.unit, policy.epsilon, policy.delta), order=order)
+            write_text(self._order_path, fixed.model_dump_json())
+
+    def _order(self, policy: Policy) -> float | None:
+        """None until the first release under this budget."""
+        try:
+            fixed = _Order.model_validate_json(self._order_path.read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+        return fixed.order if fixed.budget == (policy.unit, policy.epsilon, policy.delta) else None
 
     def _require_noise(self, charges: Sequence[Charge], policy: Policy) -> None:
         """Repeats average noise away, so all releases count that may have relied on it in place of min_patients."""
