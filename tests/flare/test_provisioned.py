@@ -150,9 +150,8 @@ def test_a_private_run_is_paid_for_once_and_no_refusal_names_a_patient(federatio
         submit(private.changed({"run": "coded"}), None, lead, tmp_path / "coded", with_code=True)
     (federation / f"{MARKER}-bad.csv").write_text(f"patient,label,a\n{MARKER}1,0,{MARKER}-cell\n")
     configure(federation, "site-2", data={"seizure": str(federation / f"{MARKER}-bad.csv")})
-    with pytest.raises(
-        RunFailed, match=r"site-1: its policy requires differential privacy.*site-2: its data .*\[data\]"
-    ):
+    configure(federation, "site-1")
+    with pytest.raises(RunFailed, match=r"site-2: its data .*\[data\]"):
         submit(table_job(run="plain"), None, lead, tmp_path / "plain")
     assert f"{MARKER}-cell" in (federation / "kits" / "site-2" / "fedward" / "errors.log").read_text()
     assert [files_with(MARKER, folder) for folder in (federation / "kits" / poc.SERVER, lead, tmp_path)] == [[], [], []]

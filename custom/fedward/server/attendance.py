@@ -47,8 +47,7 @@ class Attendance:
         if len(self.present) < self._least:
             self._require_quorum(resumable=bool(self._history.rounds))
         require_company(self._job, self.present, self._history.absent, self._membership)
-        takes_turns = self._membership and self._job.privacy
-        with self._membership.admitting() if self._membership and takes_turns else nullcontext():
+        with self._membership.admitting() if self._membership and self._job.privacy else nullcontext():
             self.pass_stage("admit", ask)
 
     def pass_stage(self, stage: Stage, ask: Ask) -> Inbox:
