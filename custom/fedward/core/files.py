@@ -1,5 +1,6 @@
 """Reading and writing files so that nothing is lost or half written."""
 
+import json
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -40,6 +41,10 @@ def _flush(path: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, document: object) -> None:
+    write_text(path, json.dumps(document, indent=2) + "\n")
 
 
 def read_text(path: Path, most_bytes: int) -> str:

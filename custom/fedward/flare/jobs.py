@@ -1,6 +1,5 @@
 """Job folders: writing them, and finding the job in a folder or behind a built-in name."""
 
-import json
 import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import yaml
 
 from fedward.core.errors import UserError, suggestion
-from fedward.core.files import write_text
+from fedward.core.files import write_json, write_text
 from fedward.core.job import STRATEGY_NAMES, Job
 from fedward.core.model_file import is_model, model_path, read_card
 from fedward.core.settings import read_yaml
@@ -93,7 +92,7 @@ def read_app(config: Path) -> tuple[Job, Path | None]:
 def write_job(job: Job, folder: Path, weights: Path | None = None) -> None:
     """Write a job for the simulator, with one app for the server and every site."""
     _write_apps(job, folder, weights, "app")
-    _write_json(folder / "meta.json", {"name": job.name, "min_clients": job.quorum or 1, "deploy_map": _EVERYWHERE})
+    write_json(folder / "meta.json", {"name": job.name, "min_clients": job.quorum or 1, "deploy_map": _EVERYWHERE})
     write_text(folder / "app" / "custom" / CLASSES_FILE, CLASSES)
 
 
@@ -114,7 +113,7 @@ def export_job(
     _write_apps(job, folder, weights, "site" if sites else "app")
     # The Controller holds the quorum, and names who is absent. NVFlare would only leave the job waiting.
     meta = {"name": job.run_name, "min_clients": 1, "deploy_map": deploy_map, META_KEY: about or {}}
-    _write_json(folder / "meta.json", meta)
+    write_json(folder / "meta.json", meta)
     package = Path(__file__).parents[1]
     for app in deploy_map if with_code else ():
         shutil.copytree(package, folder / app / "custom" / package.name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -126,15 +125,11 @@ def _write_apps(job: Job, folder: Path, weights: Path | None, site_app: str) -> 
     if job.privacy:
         client["task_result_filters"] = [{"tasks": [TASK_NAME], "filters": [{"path": FILTER, "args": {}}]}]
     config = folder / "app" / "config"
-    _write_json(config / "config_fed_server.json", {"format_version": 2, **server})
-    _write_json(folder / site_app / "config" / "config_fed_client.json", {"format_version": 2, **client})
+    write_json(config / "config_fed_server.json", {"format_version": 2, **server})
+    write_json(folder / site_app / "config" / "config_fed_client.json", {"format_version": 2, **client})
     write_text(config / JOB_FILE, commented_yaml(job))
     if weights:
         shutil.copyfile(weights, config / (START_FILE if is_model(weights) else WEIGHTS_FILE))
-
-
-def _write_json(path: Path, document: object) -> None:
-    write_text(path, json.dumps(document, indent=2) + "\n")
 
 
 def commented_yaml(job: Job) -> str:

@@ -21,7 +21,7 @@ from fedward.site.home import Home
 from fedward.site.model_checks import require_independent_rows
 from fedward.site.side_channels import Failures, coarse_deadline, padding
 from fedward.site.spread import forget_old_and_departed, spread
-from fedward.site.work import summarize, work_on
+from fedward.site.work import Check, summarize, work_on
 from fedward.site.workload import (
     Placement,
     Workload,
@@ -34,7 +34,6 @@ from fedward.site.workload import (
 from fedward.tasks import parse_job
 from fedward.tasks.data import Dataset
 
-Check = Callable[[], None]
 _CODES: tuple[tuple[type[Exception], FailureCode], ...] = (
     (OverBudget, "budget"),
     (OverPlan, "plan"),

@@ -14,6 +14,7 @@ from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
 
 from fedward.core.errors import RunFailed, UserError, is_disk_full
 from fedward.core.progress import log
+from fedward.flare.kit import release
 from fedward.flare.kit.certificates import CertificateExpired
 from fedward.flare.kit.login import check_login
 from fedward.tasks.cache import file_digest
@@ -33,7 +34,7 @@ class Admin:
             raise UserError(f"{kit} is not a lead's kit: it has no startup/fed_admin.json. Name the kit's folder.")
         self.kit, self.config = kit.absolute(), json.loads(file.read_text())["admin"]
         self.name: str = self.config["username"]
-        facts = file.with_name("fedward.json")
+        facts = file.with_name(release.FILE_NAME)
         self._provisioned_sites: list[str] = json.loads(facts.read_text()).get("sites", []) if facts.exists() else []
         self._session: Session | None = None
         logging.getLogger("nvflare").setLevel(logging.CRITICAL)  # it logs each failed attempt to connect at length

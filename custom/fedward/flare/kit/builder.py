@@ -13,7 +13,7 @@ from nvflare.lighter.entity import Participant, Project
 from nvflare.lighter.spec import Builder
 
 from fedward.core.errors import UserError
-from fedward.core.files import write_text
+from fedward.core.files import write_json, write_text
 from fedward.core.progress import log
 from fedward.core.settings import key_name
 from fedward.flare.jobs import CONTROLLER, EXECUTOR, FILTER, built_in_jobs, export_job, find_job
@@ -50,22 +50,22 @@ class FedwardBuilder(Builder):
         for component in resources["components"]:
             if component["id"] == "job_manager":
                 component["args"]["uri_root"] = "{$FEDWARD_STATE}/jobs"
-        _write_json(local / "resources.json", resources)
+        write_json(local / "resources.json", resources)
         rights = {"operate": "o:site", "app_command": "any"}  # `fedward submit` reads progress by an app command
-        _write_json(local / "authorization.json", _authorization(takes_code, rights))
+        write_json(local / "authorization.json", _authorization(takes_code, rights))
         _write_service(server, project, ctx)
 
     def _build_site(self, client: Participant, project: Project, ctx: ProvisionContext) -> None:
         local = Path(ctx.get_local_dir(client))
         given = {key_name(key): value for key, value in (client.get_prop("fedward") or {}).items()}
         takes_code = client.get_prop("accept_code") is True
-        _write_json(
+        write_json(
             local / "resources.json", _hardened_resources(local, [EXECUTOR, FILTER]) | {"allow_log_streaming": False}
         )
-        _write_json(local / "authorization.json", _authorization(takes_code, {"operate": "none"}))
+        write_json(local / "authorization.json", _authorization(takes_code, {"operate": "none"}))
         guard = [{"path": FILTER, "args": {}}]
         scope = {"name": "fedward", "properties": {}, "task_data_filters": guard, "task_result_filters": guard}
-        _write_json(local / "privacy.json", {"scopes": [scope], "default_scope": "fedward"})
+        write_json(local / "privacy.json", {"scopes": [scope], "default_scope": "fedward"})
         sections = {
             key: textwrap.indent(yaml.safe_dump(given[key]), "  ") for key in ("data", "policy") if given.get(key)
         }
@@ -84,7 +84,7 @@ class FedwardBuilder(Builder):
         scripts.amend_console(kit / "startup")
         _write_readme("admin.md", kit, name=admin.name, project=project.name)
         # Only a lead's kit lists the sites, so that adding one leaves the other kits as they are.
-        _write_json(kit / "startup" / release.FILE_NAME, {"version": version("fedward"), "sites": sites})
+        write_json(kit / "startup" / release.FILE_NAME, {"version": version("fedward"), "sites": sites})
 
 
 def remove_stock_readme(kit: Path) -> None:
@@ -120,7 +120,7 @@ def _write_service(participant: Participant, project: Project, ctx: ProvisionCon
     facts = {"name": participant.name, "project": project.name}
     _render("fedward.service", kit / "fedward.service", **facts)
     _write_readme("server.md" if participant is project.get_server() else "site.md", kit, **facts)
-    _write_json(kit / "startup" / release.FILE_NAME, {"version": version("fedward")})
+    write_json(kit / "startup" / release.FILE_NAME, {"version": version("fedward")})
 
 
 def _write_readme(template: str, kit: Path, **values: object) -> None:
@@ -130,7 +130,3 @@ def _write_readme(template: str, kit: Path, **values: object) -> None:
 
 def _render(template: str, path: Path, **values: object) -> None:
     write_text(path, _TEXTS.get_template(template).render(**values))
-
-
-def _write_json(path: Path, document: object) -> None:
-    write_text(path, json.dumps(document, indent=2) + "\n")

@@ -77,8 +77,7 @@ def _without_withdrawn(dataset: Dataset, withdrawals: Withdrawals, cache: Cache)
 def _note_patients_of_default_job(task: Task, source: Source, job: Job, cache: Cache, withdrawals: Withdrawals) -> None:
     """Find the ids that `data check` sees, since this job's settings may have left a listed patient no record."""
     default = parse_job({"task": job.task})
-    common = set(Job.model_fields)
-    if default.model_dump(exclude=common) != job.model_dump(exclude=common):
+    if default.model_dump(include=job.task_keys()) != job.model_dump(include=job.task_keys()):
         with TemporaryDirectory(prefix=".", dir=cache.folder) as scratch:
             for record in task.read(source, default, replace(cache, folder=Path(scratch))).records:
                 withdrawals.excludes(record.patient)
